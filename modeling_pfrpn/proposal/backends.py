@@ -1,0 +1,131 @@
+"""ONNX export, and the engines that can run a model. All of them run the one PyTorch definition."""
+
+import contextlib
+import copy
+import importlib.util
+import io
+import logging
+import os
+import sys
+import warnings
+import zlib
+from collections.abc import Callable
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from filelock import FileLock
+from huggingface_hub import cached_assets_path
+from torch import Tensor, nn
+
+Network = Callable[[Tensor], dict[str, Tensor]]
+"""From unpadded `pixel_values` to a tensor for each of `OUTPUTS`."""
+
+OUTPUTS = ("logits", "pred_boxes", "scores", "features")
+EXPORT_VERSION = 1
+"""Raise this whenever a change to the model's code makes cached exports stale."""
+
+
+class Inference(nn.Module):
+    """The model with tensors in and out. `features` is the backbone's last map, for few-shot matching."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, pixel_values: Tensor) -> tuple[Tensor, ...]:
+        output = self.model(pixel_values, output_backbone_features=True)
+        return output.logits, output.pred_boxes, output.scores, output.backbone_features[-1]
+
+
+def weights_digest(model: nn.Module) -> str:
+    digest = 0
+    for tensor in model.state_dict().values():
+        digest = zlib.crc32(tensor.cpu().reshape(-1).view(torch.uint8).numpy(), digest)
+    return f"{digest:08x}"
+
+
+def _require(package: str, extra: str) -> Any:
+    if importlib.util.find_spec(package) is None:
+        raise ImportError(f"this needs {package}: install pfrpn with its '{extra}' extra")
+    return importlib.import_module(package)
+
+
+def export_onnx(model: nn.Module, path: Path, size_hw: tuple[int, ...]) -> None:
+    """Write one float32 file that takes `pixel_values` of shape (1, 3, height, width)."""
+    _require("onnxscript", "onnx")
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with (
+        torch.inference_mode(False),
+        torch.no_grad(),
+        warnings.catch_warnings(),
+        contextlib.redirect_stdout(io.StringIO()),
+    ):
+        warnings.simplefilter("ignore")
+        network = Inference(copy.deepcopy(model).float().cpu()).eval()
+        example = (torch.zeros(1, 3, *size_hw),)
+        torch.onnx.export(
+            network,
+            example,
+            path,
+            input_names=["pixel_values"],
+            output_names=OUTPUTS,
+            external_data=False,
+            verbose=False,
+        )
+
+
+def _onnxruntime(path: Path) -> Callable[[np.ndarray], Any]:
+    runtime = _require("onnxruntime", "onnx")
+    runtime.disable_telemetry_events()
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    session = runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return lambda pixels: session.run(None, {"pixel_values": pixels})
+
+
+def _openvino(path: Path) -> Callable[[np.ndarray], Any]:
+    # OpenVINO's converter, which is not used here, reports usage to Intel as it is imported unless this is absent.
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+    core = _require("openvino", "openvino").Core()
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": torch.get_num_threads(),
+        "ENABLE_CPU_PINNING": False,
+    }
+    compiled = core.compile_model(path, "CPU", settings)
+    return lambda pixels: compiled(pixels).to_tuple()
+
+
+ENGINES = {"onnxruntime": _onnxruntime, "openvino": _openvino}
+
+
+def load_backend(name: str, model: Any) -> Network:
+    """Engines other than PyTorch export the model once for each input size, and keep that in the cache."""
+    if name == "torch":
+        network = Inference(model)
+        return lambda pixels: dict(zip(OUTPUTS, network(pixels), strict=True))
+    if name not in ENGINES:
+        raise ValueError(f"backend must be one of torch, {', '.join(ENGINES)}, not {name!r}")
+    identity = f"{EXPORT_VERSION}-{weights_digest(model)}-{zlib.crc32(model.config.to_json_string().encode()):08x}"
+
+    @lru_cache(maxsize=2)
+    def engine(height: int, width: int) -> Callable[[np.ndarray], Any]:
+        path = cached_assets_path("pfrpn", "onnx") / f"{identity}-{height}x{width}.onnx"
+        with FileLock(f"{path}.lock"):
+            if not path.exists():
+                export_onnx(model, path.with_suffix(".unfinished"), (height, width))
+                os.replace(path.with_suffix(".unfinished"), path)
+        return ENGINES[name](path)
+
+    def run(pixels: Tensor) -> dict[str, Tensor]:
+        rows = [engine(*pixels.shape[2:])(image[None].cpu().numpy()) for image in pixels]
+        return {
+            key: torch.from_numpy(np.concatenate(parts))
+            for key, parts in zip(OUTPUTS, zip(*rows, strict=True), strict=True)
+        }
+
+    return run

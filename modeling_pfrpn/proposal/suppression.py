@@ -1,0 +1,28 @@
+"""Choosing the final boxes from many that overlap."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def suppress_duplicates(boxes_xyxy: Tensor, scores: Tensor, top_k: int, start_iou: float) -> tuple[Tensor, Tensor]:
+    """Soft-NMS: the scores and indices of the best `top_k` boxes, best first. Boxes of no area are dropped.
+
+    Each chosen box lowers the others' scores, from not at all at `start_iou` to zero for an exact copy. An object's
+    second answer so ranks below other objects' first, but still fills a place that nothing else wants.
+    """
+    left, top, right, bottom = np.ascontiguousarray(boxes_xyxy.numpy().T)
+    areas = (right - left) * (bottom - top)
+    remaining = np.where(areas > 0, scores.numpy(), 0)
+    kept, kept_scores = [], []
+    for _ in range(min(top_k, len(remaining))):
+        best = int(remaining.argmax())
+        if remaining[best] <= 0:
+            break
+        kept.append(best)
+        kept_scores.append(remaining[best])
+        shared = np.maximum(np.minimum(right, right[best]) - np.maximum(left, left[best]), 0)
+        shared *= np.maximum(np.minimum(bottom, bottom[best]) - np.maximum(top, top[best]), 0)
+        remaining *= np.minimum((1 - shared / (areas + areas[best] - shared)) / (1 - start_iou), 1)
+        remaining[best] = 0
+    return torch.tensor(kept_scores, dtype=torch.float32), torch.tensor(kept, dtype=torch.long)
