@@ -1,0 +1,7 @@
+# Two CPU processes on gloo. MULTI_CPU would start only one unless MPI is installed.
+compute_environment: LOCAL_MACHINE
+distributed_type: MULTI_GPU
+num_machines: 1
+num_processes: 2
+mixed_precision: "no"
+dynamo_config: {dynamo_backend: "NO"}

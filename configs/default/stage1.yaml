@@ -1,0 +1,49 @@
+# The default model, from a new head. `make default-model` labels the pictures and runs every stage.
+model:
+  backbone: facebook/dinov2-small
+  backbone_settings: {out_indices: [3, 6, 9, 12]}
+  config:
+    formulation: paper
+    dense: true
+    d_model: 128
+    encoder_layers: 1
+    encoder_ffn_dim: 512
+    encoder_attention_heads: 4
+    encoder_n_points: 3
+    decoder_layers: 2
+    decoder_ffn_dim: 512
+    decoder_attention_heads: 8
+    decoder_n_points: 3
+    fusion_dropout: 0.0
+    centerness_score_share: 0.2
+    class_loss_coefficient: 2.0
+    bbox_loss_coefficient: 3.0
+    centerness_loss_coefficient: 1.0
+    router_loss_coefficient: 0.1
+    background_weight: 0.5
+  processor: {size: {height: 448, width: 448}, antialias: true, duplicate_iou: 0.65}
+train:
+  - path: runs/labels/coco
+    weight: 0.5
+    cached_views: 4000
+    augmentation: {crop: 0.6, smallest_crop: 0.45, mosaic: 0.15, turn: 0.08, colour: 0.55}
+  - path: runs/labels/voc
+    weight: 0.2
+    cached_views: 1400
+    augmentation: {crop: 0.5, smallest_crop: 0.6, mosaic: 0.15, turn: 0.08, colour: 0.55}
+  - path: runs/labels
+    weight: 0.3
+    cached_views: 2200
+    augmentation: {synthetic: 1.0, turn: 0.3, colour: 0.5}
+rates: {^backbone\.: 0, .: 1}
+muon: true
+training:
+  max_steps: 2000
+  per_device_train_batch_size: 4
+  learning_rate: 2e-3
+  weight_decay: 0.05
+  adam_beta2: 0.99
+  max_grad_norm: 5.0
+  warmup_steps: 30
+  bf16: true
+  save_steps: 250

@@ -1,0 +1,3 @@
+base: swin-b.yaml
+model:
+  start_from: IDEA-Research/grounding-dino-tiny

@@ -1,0 +1,113 @@
+"""A training recipe: a YAML file, the files that it builds on, and overrides from the command line."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from transformers import TrainingArguments
+
+from ..data.augmentation import Augmentation
+from ..data.records import DataError
+from ..data.sources import Source
+from ..proposal.configuration_pfrpn import PFRPNConfig
+from ..settings import parse_yaml, read_yaml, validated
+
+TEXT_KEYS = ("path", "images", "output_dir", "cache_dir", "start_from", "backbone", "hub_model_id", "split", "name")
+
+
+@dataclass
+class TrainingSource(Source):
+    """A source, its share of the mixture, and how its pictures are varied."""
+
+    weight: float = 1.0
+    augmentation: Augmentation = field(default_factory=Augmentation)
+    # Draw this many views once, keep them with their frozen features under `cache_dir`, and repeat them.
+    cached_views: int = 0
+    model_labels: bool = True
+
+
+@dataclass
+class ModelRecipe:
+    """`start_from` is a PF-RPN or Grounding DINO checkpoint, or "default"; `backbone` names a pretrained backbone."""
+
+    start_from: str | None = None
+    backbone: str | None = None
+    backbone_settings: dict[str, Any] = field(default_factory=dict)
+    config: dict[str, Any] = field(default_factory=dict)
+    processor: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Recipe:
+    train: list[TrainingSource]
+    model: ModelRecipe = field(default_factory=ModelRecipe)
+    validation: Source | None = None
+    # Regular expressions on parameter names, each with a multiple of the learning rate. The first match counts,
+    # and a parameter with no match or a multiple of zero is frozen.
+    rates: dict[str, float] = field(default_factory=lambda: {".": 1.0})
+    muon: bool = False
+    cache_dir: str = "runs/cache"
+    training: dict[str, Any] = field(default_factory=dict)
+
+
+def _field_names(kind: Any) -> set[str]:
+    return {entry.name for entry in dataclasses.fields(kind)}
+
+
+def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in changes.items():
+        # The order of `rates` matters, so it is replaced whole.
+        nested = isinstance(value, dict) and isinstance(base.get(key), dict) and key != "rates"
+        merged[key] = _merged(base[key], value) if nested else value
+    return merged
+
+
+def _read_with_bases(path: Path, chain: tuple[Path, ...] = ()) -> dict[str, Any]:
+    if path.resolve() in chain:
+        raise DataError(f"{path}: builds on itself")
+    values = read_yaml(path)
+    base = values.pop("base", None)
+    return _merged(_read_with_bases(path.parent / base, (*chain, path.resolve())), values) if base else values
+
+
+def _override(values: dict[str, Any], dotted: str, text: str) -> None:
+    keys = dotted.replace("-", "_").split(".")
+    if keys[0] not in _field_names(Recipe) and keys[0] in _field_names(TrainingArguments):
+        keys.insert(0, "training")
+    place: Any = values
+    try:
+        for key in keys[:-1]:
+            if isinstance(place, dict) and place.get(key) is None:
+                place[key] = {}
+            place = place[int(key) if isinstance(place, list) else key]
+        value = text if keys[-1] in TEXT_KEYS and text != "null" else parse_yaml(text, f"--{dotted}")
+        place[int(keys[-1]) if isinstance(place, list) else keys[-1]] = value
+    except (IndexError, TypeError, ValueError) as error:
+        raise DataError(f"--{dotted}: cannot be set: {error}") from error
+
+
+def load_recipe(path: str | Path, overrides: Sequence[str] = ()) -> Recipe:
+    """Overrides are `--dotted.key value` or `--dotted.key=value`; Trainer's arguments need no `training.`."""
+    values = _read_with_bases(Path(path))
+    words = list(overrides)
+    while words:
+        key, equals, text = words.pop(0).partition("=")
+        if not key.startswith("--"):
+            raise DataError(f"expected an override such as --max_steps 100, not '{key}'")
+        if not equals:
+            text = words.pop(0) if words and not words[0].startswith("--") else "true"
+        _override(values, key[2:], text)
+    recipe = validated(Recipe, values, path)
+    for section, given, known in (
+        ("training", recipe.training, _field_names(TrainingArguments)),
+        ("model.config", recipe.model.config, _field_names(PFRPNConfig)),
+        ("model.processor", recipe.model.processor, {"size", "antialias", "duplicate_iou"}),
+    ):
+        if unknown := sorted(given.keys() - known):
+            raise DataError(f"{path}: {section}.{unknown[0]}: unknown key")
+    if not any(source.weight > 0 for source in recipe.train):
+        raise DataError(f"{path}: train needs a source with a weight above zero")
+    return recipe

@@ -1,0 +1,201 @@
+"""From a recipe to a trained model."""
+
+import json
+import shutil
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import TrainingArguments, set_seed
+
+from ..data.records import DataError
+from ..files import atomic
+from ..jobs import Processes
+from ..loading import resolve_model
+from ..proposal.configuration_pfrpn import PFRPNConfig
+from ..proposal.image_processing_pfrpn import PFRPNImageProcessor
+from ..proposal.modeling_pfrpn import PFRPNForObjectDetection
+from .feature_cache import FeatureCache
+from .optimizer import MuonWithAdamW, freeze, parameter_groups
+from .recipe import ModelRecipe, Recipe, TrainingSource
+from .stream import BatchStream, fresh_samples
+from .trainer import ProposalTrainer, whole_checkpoints
+
+DEFAULT_ARGUMENTS = {
+    "report_to": "tensorboard",
+    "logging_steps": 20,
+    "save_total_limit": 1,
+    "per_device_eval_batch_size": 1,
+    "ddp_find_unused_parameters": True,
+}
+# Arguments that may change when a run is resumed, because the weights do not depend on them.
+INCIDENTAL = (
+    "output_dir",
+    "logging_",
+    "save_",
+    "eval_",
+    "hub_",
+    "push_to_hub",
+    "report_to",
+    "dataloader_",
+    "disable_tqdm",
+)
+
+
+def build_model(recipe: ModelRecipe) -> tuple[PFRPNForObjectDetection, PFRPNImageProcessor]:
+    processor: dict[str, Any] = {}
+    if recipe.start_from:
+        folder = resolve_model(recipe.start_from)
+        model = PFRPNForObjectDetection.from_pretrained(folder, **recipe.config)
+        processor = PFRPNImageProcessor.from_pretrained(folder).settings
+        if recipe.backbone:
+            model = _with_backbone(model, recipe)
+    elif recipe.backbone:
+        model = PFRPNForObjectDetection.from_backbone(recipe.backbone, recipe.backbone_settings, **recipe.config)
+    else:
+        model = PFRPNForObjectDetection(PFRPNConfig(**recipe.config))
+    built = PFRPNImageProcessor(**(processor | recipe.processor))
+    model.config.preprocessing = built.settings
+    return model, built
+
+
+def _with_backbone(model: PFRPNForObjectDetection, recipe: ModelRecipe) -> PFRPNForObjectDetection:
+    """The same encoder and decoder behind another backbone and a new neck."""
+    assert recipe.backbone
+    settings = {
+        key: value
+        for key, value in model.config.to_diff_dict().items()
+        if key not in ("backbone_config", "stock_backbone")
+    }
+    other = PFRPNForObjectDetection.from_backbone(recipe.backbone, recipe.backbone_settings, **settings)
+    kept = {name: value for name, value in model.state_dict().items() if not name.startswith(("backbone.", "neck."))}
+    other.load_state_dict(kept, strict=False)
+    return other
+
+
+def _summary(recipe: Recipe) -> dict[str, Any]:
+    """What the model card says. It may be published, so it has no folders and no token."""
+
+    def public(source: TrainingSource) -> dict[str, Any]:
+        local = Path(source.path).exists() or source.path.endswith(".parquet")
+        name = Path(source.path.partition("?")[0]).name if local else source.path
+        return {"source": name, "split": source.split, "fraction": source.fraction, "weight": source.weight}
+
+    settings = {
+        key: value
+        for key, value in recipe.training.items()
+        if not key.startswith(INCIDENTAL) and isinstance(value, int | float)
+    }
+    return {
+        "data": [public(source) for source in recipe.train],
+        "settings": settings | {"rates": recipe.rates, "muon": recipe.muon},
+    }
+
+
+def _resume_point(recipe: Recipe, folder: Path, processes: Processes) -> Path | None:
+    """The last whole checkpoint of this very run. Half-written ones are removed."""
+    settings = asdict(recipe) | {"processes": processes.count, "cache_dir": None}
+    settings["training"] = {key: value for key, value in recipe.training.items() if not key.startswith(INCIDENTAL)}
+    settings = json.loads(json.dumps(settings))
+    # Trainer does not upload a name that starts with an underscore, and this file holds local paths.
+    record, whole = folder / "_run.json", whole_checkpoints(folder)
+    if not record.exists() and (any(folder.glob("checkpoint-*")) or (folder / "config.json").exists()):
+        raise DataError(f"{folder} holds a model that this run did not make; choose another --output_dir")
+    if record.exists() and (whole or (folder / "config.json").exists()):
+        before = json.loads(record.read_bytes())
+        if changed := [key for key in settings if before.get(key) != settings[key]]:
+            raise DataError(
+                f"{folder} holds a run with other settings ({', '.join(changed)}); choose another --output_dir"
+            )
+    processes.gather(None)
+    if processes.rank == 0:
+        for broken in set(folder.glob("checkpoint-*")) - set(whole):
+            shutil.rmtree(broken)
+        with atomic(record) as draft:
+            draft.write_text(json.dumps(settings, indent=2), encoding="utf-8")
+    return whole[-1] if whole else None
+
+
+def build_trainer(recipe: Recipe) -> tuple[ProposalTrainer, Path | None]:
+    """A trainer that is ready to start, and the checkpoint that it should resume from."""
+    if "output_dir" not in recipe.training or recipe.training.get("max_steps", 0) <= 0:
+        raise DataError("a run needs --output_dir and, as a stream has no length, max_steps")
+    scored = {
+        "eval_strategy": "steps",
+        "eval_steps": recipe.training.get("save_steps", 500),
+        "metric_for_best_model": "AR100",
+    }
+    unscored = {"eval_strategy": "no", "load_best_model_at_end": False}
+    given = DEFAULT_ARGUMENTS | {"use_cpu": not torch.accelerator.is_available()}
+    arguments = TrainingArguments(
+        **(given | scored | recipe.training if recipe.validation else given | recipe.training | unscored)
+    )
+    processes = Processes.join()
+    if arguments.world_size != processes.count:
+        raise DataError(f"{processes.count} processes started, but Trainer sees {arguments.world_size}")
+    checkpoint = _resume_point(recipe, Path(arguments.output_dir), processes)
+    set_seed(arguments.seed)
+    model, processor = build_model(recipe.model)
+    model.config.training_summary = _summary(recipe)
+    multiples = freeze(model, recipe.rates)
+    model.to(arguments.device)
+    precision = torch.bfloat16 if arguments.bf16 else torch.float32
+
+    sources = [source for source in recipe.train if source.weight > 0]
+    if "height" not in processor.size and any(source.augmentation.mosaic for source in sources):
+        raise DataError("mosaics need a processor with a fixed height and width")
+    open_source = partial(fresh_samples, processor=processor, seed=arguments.seed)
+    if any(source.cached_views for source in sources):
+        frozen = not any(name.startswith("backbone.") for name in multiples)
+        if not (
+            frozen
+            and model.config.dense
+            and "height" in processor.size
+            and all(source.cached_views for source in sources)
+        ):
+            raise DataError(
+                "cached_views needs a dense model, a frozen backbone, a fixed size, and a count on every source"
+            )
+        cache = FeatureCache(Path(recipe.cache_dir), model, processor)
+        weights = {name: value.clone() for name, value in model.backbone.state_dict().items()}
+        model.backbone.to(precision).eval()
+        for source in sources:
+            cache.fill(source, model, processes)
+        model.backbone.float().load_state_dict(weights)
+        processes.gather(None)
+        open_source = partial(cache.samples, seed=arguments.seed)
+    steps_done = int(checkpoint.name.split("-")[1]) if checkpoint else 0
+    stream = BatchStream(
+        sources,
+        open_source,
+        arguments.train_batch_size,
+        arguments.seed,
+        processes.rank,
+        processes.count,
+        steps_done * arguments.gradient_accumulation_steps,
+    )
+    groups = parameter_groups(model, multiples, arguments.learning_rate, arguments.weight_decay, recipe.muon)
+    optimizer = MuonWithAdamW(
+        groups, precision, betas=(arguments.adam_beta1, arguments.adam_beta2), eps=arguments.adam_epsilon, foreach=True
+    )
+    trainer = ProposalTrainer(
+        model=model,
+        args=arguments,
+        train_dataset=stream,
+        eval_dataset=recipe.validation,
+        processing_class=processor,
+        optimizers=(optimizer, None),
+    )
+    return trainer, checkpoint
+
+
+def train(recipe: Recipe) -> ProposalTrainer:
+    """Run the recipe, or what is left of it, and save the model in its `output_dir`."""
+    trainer, checkpoint = build_trainer(recipe)
+    trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+    if recipe.validation and trainer.args.load_best_model_at_end:
+        trainer.evaluate()
+    trainer.save_model()
+    return trainer

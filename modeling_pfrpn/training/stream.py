@@ -1,0 +1,111 @@
+"""The endless stream of training batches.
+
+Sample n depends only on the seed and n. Processes and workers so take their turns at one sequence, a resumed run
+starts where it stopped, and whatever a reader skips is never decoded.
+"""
+
+import random
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count, islice
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import IterableDataset, get_worker_info
+
+from ..data.augmentation import RECORDS_A_VIEW, make_view
+from ..data.chance import seeded
+from ..data.records import DataError, Record
+from ..data.views import MODEL_LABEL_WEIGHT
+from ..jobs import batched, fingerprint
+from ..proposal.image_processing_pfrpn import PFRPNImageProcessor, make_labels
+from ..proposal.pixels import normalize, pad_batch
+from .recipe import TrainingSource
+
+
+@dataclass
+class Sample:
+    """uint8 pixels, corner boxes as fractions, their weights, and perhaps the frozen backbone's features."""
+
+    image_id: str
+    pixels: Tensor
+    boxes: Tensor
+    weights: Tensor
+    features: Tensor | None = None
+
+
+Pending = Callable[[], Sample]
+"""A sample that is not decoded yet."""
+
+
+def _seed(*parts: Any) -> int:
+    return int(fingerprint(parts), 16) % 2**32
+
+
+def _draw(records: Sequence[Record], source: TrainingSource, processor: PFRPNImageProcessor, seed: int) -> Sample:
+    with seeded(seed):
+        return Sample(records[0].name, *make_view(records, source.augmentation, processor))
+
+
+def fresh_samples(source: TrainingSource, processor: PFRPNImageProcessor, seed: int) -> Iterator[Pending]:
+    """Pass after pass over the source, each in a new order."""
+    recent: deque[Record] = deque(maxlen=RECORDS_A_VIEW)
+    for epoch in count():
+        for index, record in enumerate(source.records(_seed(seed, source.seed, epoch))):
+            recent.extendleft([record] * (1 if recent else RECORDS_A_VIEW))
+            yield partial(_draw, tuple(recent), source, processor, _seed(seed, source.seed, epoch, index))
+        if not recent:
+            raise DataError(f"{source.path}: no pictures to train on")
+
+
+def _without_model_labels(pending: Pending) -> Sample:
+    sample = pending()
+    kept = (sample.weights > MODEL_LABEL_WEIGHT) | (sample.weights == 0)
+    return replace(sample, boxes=sample.boxes[kept], weights=sample.weights[kept])
+
+
+def collate(samples: list[Sample]) -> dict[str, Any]:
+    batch: dict[str, Any] = pad_batch([normalize(sample.pixels) for sample in samples])
+    batch["labels"] = [make_labels(sample.boxes, sample.weights) for sample in samples]
+    batch["image_ids"] = [sample.image_id for sample in samples]
+    features = [sample.features for sample in samples if sample.features is not None]
+    if len(features) == len(samples):
+        batch["backbone_features"] = (torch.stack(features).permute(0, 3, 1, 2),)
+    return batch
+
+
+@dataclass
+class BatchStream(IterableDataset[dict[str, Any]]):
+    """One process's batches from a weighted mixture. `open_source` starts a source's endless samples."""
+
+    sources: list[TrainingSource]
+    open_source: Callable[[TrainingSource], Iterator[Pending]]
+    batch_size: int
+    seed: int
+    rank: int = 0
+    processes: int = 1
+    batches_done: int = 0
+
+    def _mixture(self) -> Iterator[Pending]:
+        streams = [
+            map(partial(partial, _without_model_labels), self.open_source(source))
+            if not source.model_labels
+            else self.open_source(source)
+            for source in self.sources
+        ]
+        chooser, weights = random.Random(self.seed), [source.weight for source in self.sources]
+        while True:
+            yield next(chooser.choices(streams, weights)[0])
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        worker = get_worker_info()
+        turn, workers = (worker.id, worker.num_workers) if worker else (0, 1)
+        if worker:
+            # `datasets` would give each worker only some of the files, which makes the order depend on their number.
+            torch.utils.data._utils.worker._worker_info = None
+        first = (self.batches_done + turn) * self.processes + self.rank
+        for batch in islice(batched(self._mixture(), self.batch_size), first, None, workers * self.processes):
+            yield collate([pending() for pending in batch])

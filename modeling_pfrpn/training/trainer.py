@@ -1,0 +1,102 @@
+"""Transformers' Trainer, made exact on a stream of ragged labels."""
+
+import shutil
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+from transformers import Trainer
+
+from ..data.sources import Source
+from ..evaluation.scoring import score_source
+from ..jobs import Processes
+from ..proposal.pipeline_pfrpn import ObjectProposalPipeline
+from ..proposal.sharing import complete_repository
+from .stream import BatchStream
+
+WHOLE = "complete"
+"""The file that is written last into a checkpoint."""
+
+
+def whole_checkpoints(folder: Path) -> list[Path]:
+    """The checkpoints whose saving finished, oldest first."""
+    return sorted(
+        (mark.parent for mark in folder.glob(f"checkpoint-*/{WHOLE}")), key=lambda path: int(path.name.split("-")[1])
+    )
+
+
+class ProposalTrainer(Trainer):
+    """Takes a `BatchStream` as `train_dataset` and a `Source` as `eval_dataset`."""
+
+    train_dataset: BatchStream
+    eval_dataset: Source | None
+
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._terms: dict[str, list[Tensor]] = defaultdict(list)
+        # The stream finds its own place on resuming, and old checkpoints go only once a new one is whole.
+        self.args.ignore_data_skip = True
+        self._checkpoints_kept, self.args.save_total_limit = self.args.save_total_limit, None
+
+    def get_train_dataloader(self) -> DataLoader[dict[str, Any]]:
+        """A plain loader. Accelerate's would slice every label tensor to the batch size."""
+        workers = self.args.dataloader_num_workers
+        return DataLoader(
+            self.train_dataset,
+            None,
+            num_workers=workers,
+            generator=torch.Generator(),
+            pin_memory=self.args.device.type == "cuda",
+        )
+
+    def compute_loss(self, model: nn.Module, inputs: dict[str, Any], *_: Any, **__: Any) -> Tensor:
+        image_ids = inputs.pop("image_ids")
+        outputs = model(**inputs)
+        if not outputs["loss"].isfinite():
+            raise FloatingPointError(
+                f"the loss is not finite at step {self.state.global_step + 1}, on {'; '.join(image_ids)}"
+            )
+        for name, value in outputs["loss_dict"].items():
+            self._terms[name].append(value.detach())
+        return outputs["loss"]
+
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        if "loss" in logs:
+            logs.update({name: round(torch.stack(values).mean().item(), 4) for name, values in self._terms.items()})
+            self._terms.clear()
+        super().log(logs, start_time)
+
+    def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
+        """Class-agnostic recall. Each picture is scored once, by one process, and gathered at the end."""
+        assert self.eval_dataset is not None
+        was_training = self.model.training
+        proposer = ObjectProposalPipeline(
+            self.model.eval(), image_processor=self.processing_class, device=self.args.device
+        )
+        recall = score_source(self.eval_dataset, proposer, Processes.join(), self.args.per_device_eval_batch_size)
+        self.model.train(was_training)
+        measured = {"on": Path(self.eval_dataset.path).name, "step": self.state.global_step, **recall}
+        self.model.config.training_summary = {**(self.model.config.training_summary or {}), "recall": measured}
+        metrics = {f"eval_{name}": value for name, value in recall.items() if value is not None}
+        self.log(dict(metrics))
+        self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
+        return metrics
+
+    def _save_checkpoint(self, model: nn.Module, trial: Any) -> None:
+        super()._save_checkpoint(model, trial)
+        self.accelerator.wait_for_everyone()
+        if self.args.should_save:
+            folder = Path(self.args.output_dir)
+            (folder / f"checkpoint-{self.state.global_step}" / WHOLE).touch()
+            for old in whole_checkpoints(folder)[: -self._checkpoints_kept if self._checkpoints_kept else 0]:
+                if old.name != f"checkpoint-{self.state.best_global_step}":
+                    (old / WHOLE).unlink()
+                    shutil.rmtree(old)
+
+    def create_model_card(self, *_: Any, **__: Any) -> None:
+        """Keep the model's own card, which Trainer would replace when it pushes."""
+        if self.is_world_process_zero():
+            complete_repository(self.model.config, Path(self.args.output_dir))

@@ -1,0 +1,39 @@
+"""python scripts/package_model.py RUN_DIR: make a finished run the default model.
+
+Only the trained part is kept, in float16. The backbone is loaded by name, so it must still be the stock one.
+"""
+
+import sys
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+
+from modeling_pfrpn import DEFAULT_MODEL, PFRPNForObjectDetection, PFRPNImageProcessor
+from modeling_pfrpn.proposal.sharing import model_card
+
+
+def package(run: Path, folder: Path) -> None:
+    model = PFRPNForObjectDetection.from_pretrained(run)
+    config, trained = model.config, model.backbone.state_dict()
+    model.load_stock_backbone()
+    if not all(torch.equal(value, trained[name]) for name, value in model.backbone.state_dict().items()):
+        sys.exit(f"{run}: the backbone was trained, so it cannot be left out")
+    folder.mkdir(parents=True, exist_ok=True)
+    weights = {
+        name: value.half().contiguous()
+        for name, value in model.state_dict().items()
+        if not name.startswith("backbone.")
+    }
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    processor = PFRPNImageProcessor(**config.preprocessing)
+    config.stores_backbone = False
+    # This folder's code is the package itself.
+    vars(config).pop("auto_map", None)
+    config.to_json_file(folder / "config.json")
+    processor.to_json_file(folder / "preprocessor_config.json")
+    (folder / "README.md").write_text(model_card(config), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    package(Path(sys.argv[1]), Path(DEFAULT_MODEL))
