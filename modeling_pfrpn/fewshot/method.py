@@ -1,0 +1,70 @@
+"""The settings of few-shot detection."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from ..data.records import DataError
+from ..settings import read_yaml, validated
+from .segmenter import DEFAULT_SEGMENTER
+
+
+@dataclass(frozen=True)
+class Method:
+    """`docs/few-shot.md` describes each field."""
+
+    segmenter: str = DEFAULT_SEGMENTER
+    encoder: str = "facebook/dinov2-small"
+    segmenter_size: int = 512
+    grid: int = 28
+    final_norm: bool = True
+    soft_masks: bool = True
+    candidates: int = 300
+    masked: int = 64
+    matching: Literal["contrast", "cosine"] = "contrast"
+    tighten: bool = True
+    refinement: Literal["diffusion", "none", "nms", "soft-nms", "soft-merge"] = "diffusion"
+    alpha: float = 0.3
+    strength: float = 0.5
+    threshold: float = 0.4
+
+    @property
+    def encoding(self) -> dict[str, Any]:
+        """The settings that a support set's features depend on."""
+        return {
+            key: getattr(self, key)
+            for key in ("segmenter", "encoder", "segmenter_size", "grid", "final_norm", "soft_masks")
+        }
+
+
+PAPER = Method(
+    segmenter_size=1024,
+    grid=37,
+    final_norm=False,
+    soft_masks=False,
+    candidates=100,
+    masked=100,
+    matching="cosine",
+    tighten=False,
+    threshold=0.0,
+)
+PRESETS = {"default": Method(), "paper": PAPER}
+
+
+def load_method(method: Method | str | Path = "default", **changes: Any) -> Method:
+    """A preset, or a YAML file whose `base` names one. Changes that are None are passed over."""
+    values: dict[str, Any] = {}
+    if not isinstance(method, Method) and method not in PRESETS:
+        if not Path(method).is_file():
+            raise DataError(f"no method '{method}'; choose from {list(PRESETS)} or name a YAML file")
+        values = read_yaml(Path(method))
+    base = (
+        method
+        if isinstance(method, Method)
+        else PRESETS.get(values.pop("base", method if method in PRESETS else "default"))
+    )
+    if base is None:
+        raise DataError(f"{method}: base must be one of {list(PRESETS)}")
+    return validated(
+        Method, asdict(base) | values | {key: value for key, value in changes.items() if value is not None}, method
+    )
