@@ -15,17 +15,21 @@ DEFAULT_MODEL = str(Path(__file__).parent / "weights")
 
 def resolve_model(name: str | Path | None = None) -> str:
     """None or "default" is the model in this package. A foreign checkpoint is converted once, and cached."""
-    name = DEFAULT_MODEL if name in (None, "default") else str(name)
-    path = Path(name)
+    if name in (None, "default"):
+        return DEFAULT_MODEL
+    name, path = str(name), Path(str(name))
     if not path.exists() and (path.is_absolute() or name.startswith(".") or path.suffix in (".pth", ".pt")):
         raise FileNotFoundError(f"{name}: no such model file or folder")
-    foreign = name in RELEASED_FILES or path.is_file()
-    if not foreign and AutoConfig.from_pretrained(name, trust_remote_code=False).model_type == "pfrpn":
-        return name
     folder = cached_assets_path("pfrpn", "converted") / fingerprint(file_state(path) if path.exists() else name)
-    with FileLock(f"{folder}.lock"):
-        if not folder.exists():
-            convert(name, folder)
+    try:
+        foreign = folder.exists() or name in RELEASED_FILES or path.is_file()
+        if not foreign and AutoConfig.from_pretrained(name, trust_remote_code=False).model_type == "pfrpn":
+            return name
+        with FileLock(f"{folder}.lock"):
+            if not folder.exists():
+                convert(name, folder)
+    except OSError as error:
+        raise OSError(f"cannot load the model {name}: {error}") from error
     return str(folder)
 
 

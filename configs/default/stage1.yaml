@@ -38,12 +38,15 @@ train:
 rates: {^backbone\.: 0, .: 1}
 muon: true
 training:
-  max_steps: 2000
+  max_steps: 2600
   per_device_train_batch_size: 4
-  learning_rate: 2e-3
-  weight_decay: 0.05
+  learning_rate: 4e-3
+  weight_decay: 0.1
   adam_beta2: 0.99
   max_grad_norm: 5.0
   warmup_steps: 30
   bf16: true
-  save_steps: 250
+  save_steps: 650
+  logging_steps: 100
+  dataloader_num_workers: 1
+  ddp_find_unused_parameters: false

@@ -122,9 +122,19 @@ def build_page(detector: FewShotPipeline) -> gr.Blocks:
     return page
 
 
-def serve(detector: FewShotPipeline, host: str = "127.0.0.1", port: int = 7860) -> None:
+def launch(detector: FewShotPipeline, host: str = "127.0.0.1", port: int | None = 7860) -> gr.Blocks:
+    """Start serving in the background. `block_thread()` on the result waits until Ctrl-C."""
+    page = build_page(detector)
     # The default theme would fetch its fonts from Google.
     theme = gr.themes.Default(font=["system-ui", "sans-serif"], font_mono=["monospace"])
-    build_page(detector).launch(
-        server_name=host, server_port=port, share=False, theme=theme, footer_links=[], ssr_mode=False
+    page.launch(
+        server_name=host,
+        server_port=port,
+        share=False,
+        theme=theme,
+        footer_links=[],
+        ssr_mode=False,
+        prevent_thread_lock=True,
+        quiet=True,
     )
+    return page

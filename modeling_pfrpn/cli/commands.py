@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from argparse import Namespace
 from dataclasses import asdict
 from functools import partial
@@ -200,7 +201,9 @@ def explain(arguments: Namespace) -> int:
 
 
 def app(arguments: Namespace) -> int:
-    from modeling_pfrpn.app.page import serve
+    from modeling_pfrpn.app.page import launch
 
-    serve(_pipeline(FewShotPipeline, arguments), arguments.host, arguments.port)
+    page = launch(_pipeline(FewShotPipeline, arguments), arguments.host, arguments.port)
+    print(f"Open {page.local_url}", file=sys.stderr)
+    page.block_thread()
     return 0

@@ -90,6 +90,14 @@ def our_name(name: str, decoder_layers: int) -> str:
     return renamed(name, rules).replace(f"decoder.heads.{decoder_layers}.", "selection.head.")
 
 
+def _input_size(position_rows: int, stride: int) -> dict[str, int]:
+    """The release's size, or the largest of its shape whose finest level fits a shorter position table."""
+    short = next(
+        side for side in range(800, 0, -1) if -(-side // stride) * -(-(side * 1333 // 800) // stride) < position_rows
+    )
+    return {"shortest_edge": short, "longest_edge": short * 1333 // 800}
+
+
 def _config(state: Mapping[str, Tensor]) -> PFRPNConfig:
     """Every size that the tensors' shapes show. The numbers of heads that they do not show are the release's."""
 
@@ -131,6 +139,7 @@ def _config(state: Mapping[str, Tensor]) -> PFRPNConfig:
         adapter_layers=count("meta_net.decoder"),
         adapter_ffn_dim=rows("meta_net.decoder.0.mlp.0.weight"),
         pool_position_rows=rows("vis_proj.positional_embedding"),
+        preprocessing={"size": _input_size(rows("vis_proj.positional_embedding"), 2 * patch_size)},
     )
 
 

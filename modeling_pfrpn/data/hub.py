@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from .sources import Source
 
 SHUFFLE_BUFFER = 256
+# A shuffled stream waits this long after every pass, five seconds by default, which would idle a small source.
+datasets.config.SLEEP_TIME_ON_THREADS_SHUTDOWN = 0.5
 
 
 def _open(source: "Source") -> datasets.IterableDataset:

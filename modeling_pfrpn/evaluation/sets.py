@@ -90,10 +90,14 @@ def score_sets(
         if entry.support:
             pipeline.support = pipeline.encode_support(entry.support)
         scores[name] = score_source(entry.test, pipeline, processes, batch_size)
+    return with_mean(scores)
+
+
+def with_mean(scores: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
     if len(scores) > 1:
         columns = {
             key: [row[key] for row in scores.values() if row[key] is not None]
-            for key in scores[name]
+            for key in next(iter(scores.values()))
             if key != "classes"
         }
         scores["mean"] = {key: round(mean(values), 2) if values else None for key, values in columns.items()}

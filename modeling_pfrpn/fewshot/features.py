@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import AutoModel
 
+from ..proposal.cached import from_cache_first
 from ..proposal.kernels import use_fast_kernels
 from ..proposal.pixels import resized_pixels
 
@@ -20,7 +21,7 @@ class FeatureEncoder:
     def from_pretrained(
         cls, name: str, grid: int, final_norm: bool, device: torch.device, dtype: torch.dtype
     ) -> "FeatureEncoder":
-        model = AutoModel.from_pretrained(name, dtype=dtype, trust_remote_code=False)
+        model = from_cache_first(AutoModel, name, dtype=dtype, trust_remote_code=False)
         if not model.config.model_type.startswith(("dinov2", "dinov3_vit")):
             raise ValueError(f"{name} is a '{model.config.model_type}' model, not a DINOv2 or DINOv3 transformer")
         use_fast_kernels(model)

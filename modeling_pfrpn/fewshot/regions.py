@@ -15,7 +15,7 @@ from .segmenter import Segmenter
 
 @dataclass
 class Regions:
-    """For each box: SAM2's logits and its estimate of their quality, the mask on the feature grid, and the mean feature."""
+    """For each box: SAM2's logits and its estimate of their IoU, the mask on the feature grid, and its mean feature."""
 
     logits: Tensor
     quality: Tensor

@@ -15,6 +15,7 @@ from transformers import Sam2Model
 
 from ..proposal.attention import folded_logits, read_cells, read_tokens
 from ..proposal.boxes import iou
+from ..proposal.cached import from_cache_first
 from ..proposal.kernels import linear, use_fast_kernels
 from ..proposal.pixels import resized_pixels
 
@@ -64,7 +65,7 @@ class Segmenter:
         device: torch.device | str = "cpu",
         dtype: torch.dtype = torch.float32,
     ) -> "Segmenter":
-        model = Sam2Model.from_pretrained(name, dtype=torch.float32).to(device)
+        model = from_cache_first(Sam2Model, name, dtype=torch.float32).to(device)
         # Prompt coordinates need more precision than a half float has, so their encoder stays as it is.
         model.vision_encoder.to(dtype)
         model.mask_decoder.to(dtype)

@@ -50,7 +50,7 @@ class SupportSet:
             if self.encoding.get(key) != value
         ]:
             raise DataError(
-                f"this support set was made with {'; '.join(differences)}. Use those settings, or encode the examples again"
+                f"this support set was made with {'; '.join(differences)}. Use those, or encode the examples again"
             )
 
     def __add__(self, other: "SupportSet") -> "SupportSet":

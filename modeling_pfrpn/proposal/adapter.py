@@ -95,15 +95,26 @@ class ReleaseAdapter(nn.Module):
         start = self.text_proj(embedding)
         adapted = torch.zeros_like(start)
         for level, cells in enumerate(placed):
-            if not is_eager_on_cpu(cells) or weights[:, level].any():
-                adapted = adapted + weights[:, level, None, None] * self._read(start, cells)
+            chosen = weights[:, level].any()
+            if torch.compiler.is_exporting():
+                reading = torch.cond(chosen, self._read, lambda tokens, _: torch.zeros_like(tokens), (start, cells))
+            elif is_eager_on_cpu(cells) and not chosen:
+                continue
+            else:
+                # A GPU reads every level sooner than it would wait to learn which were chosen.
+                reading = self._read(start, cells)
+            adapted = adapted + weights[:, level, None, None] * reading
         return adapted, logits
 
     def _read(self, tokens: Tensor, cells: Tensor) -> Tensor:
         pool = self.pool
-        memory = self.memory_proj(
-            pool.proj(attend(pool.q_proj(cells), pool.k_proj(cells), pool.v_proj(cells), pool.heads))
+        # An ONNX engine may hold all the scores of one attention at once, so it gets one head at a time.
+        pieces = pool.heads if torch.compiler.is_exporting() and cells.shape[1] > 2000 else 1
+        parts = zip(
+            *(projection(cells).chunk(pieces, -1) for projection in (pool.q_proj, pool.k_proj, pool.v_proj)),
+            strict=True,
         )
+        memory = self.memory_proj(pool.proj(torch.cat([attend(*part, pool.heads // pieces) for part in parts], -1)))
         for layer in self.layers:
             tokens = layer(tokens, memory)
         return self.out_proj(tokens)

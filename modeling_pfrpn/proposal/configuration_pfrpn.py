@@ -35,7 +35,6 @@ class PFRPNConfig(PreTrainedConfig):
     format_version: int = FORMAT_VERSION
     formulation: str = "release"
     dense: bool = False
-    roi: bool = False
     backbone_config: Any = None
     # The checkpoint that the backbone started from. Weights that do not store the backbone load it from there.
     stock_backbone: str | None = None

@@ -45,8 +45,9 @@ def take_rows(values: Tensor, indices: Tensor) -> Tensor:
 
 
 class Head(nn.Module):
-    def __init__(self, config: PFRPNConfig) -> None:
+    def __init__(self, config: PFRPNConfig, initial_bias: float = 0.0) -> None:
         super().__init__()
+        self.initial_bias = initial_bias
         width = config.d_model
         self.log_scale = nn.Parameter(torch.empty(1))
         self.bias = None if config.follows_release else nn.Parameter(torch.empty(1))

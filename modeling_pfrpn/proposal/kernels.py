@@ -13,6 +13,7 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 _ATTENTION = "pfrpn"
+_WITH_LONG_ATTENTION = ("dinov2", "dinov2_with_registers", "dinov3_vit", "sam2_hiera_det_model")
 
 
 def is_eager_on_cpu(tensor: Tensor) -> bool:
@@ -66,6 +67,5 @@ def use_fast_kernels(model: nn.Module) -> None:
     for module in model.modules():
         if type(module) is nn.Linear:
             module.__class__ = Linear
-        elif isinstance(module, PreTrainedModel) and module.config._attn_implementation == "sdpa":
-            if module.config.model_type in ("dinov2", "dinov2_with_registers", "dinov3_vit", "sam2_hiera_det_model"):
-                module.config._attn_implementation = _ATTENTION
+        elif isinstance(module, PreTrainedModel) and module.config.model_type in _WITH_LONG_ATTENTION:
+            module.config._attn_implementation = _ATTENTION

@@ -17,6 +17,7 @@ from transformers.utils import ModelOutput
 
 from .adapter import PaperAdapter, ReleaseAdapter
 from .boxes import shift_and_scale
+from .cached import from_cache_first
 from .cascade import Cascade
 from .configuration_pfrpn import PFRPNConfig
 from .denoising import Denoising
@@ -115,15 +116,10 @@ class PFRPNForObjectDetection(stock.GroundingDinoPreTrainedModel):
             super()._init_weights(module)
         if isinstance(module, Head):
             init.constant_(module.log_scale, -math.log(self.config.d_model / 2) if dense else 0)
-            for parameter in (
-                module.bias,
-                *module.box.layers[-1].parameters(),
-                *module.centerness.layers[-1].parameters(),
-            ):
-                if parameter is not None:
-                    init.zeros_(parameter)
-        elif isinstance(module, QuerySelection) and dense:
-            init.constant_(module.head.bias, -3.5)
+            for parameter in (*module.box.layers[-1].parameters(), *module.centerness.layers[-1].parameters()):
+                init.zeros_(parameter)
+            if module.bias is not None:
+                init.constant_(module.bias, module.initial_bias)
         elif isinstance(module, PaperAdapter | Cascade) and module.gate is not None:
             init.zeros_(module.gate)
         elif isinstance(module, ReleaseAdapter):
@@ -144,8 +140,12 @@ class PFRPNForObjectDetection(stock.GroundingDinoPreTrainedModel):
     def load_stock_backbone(self, **hub_options: Any) -> None:
         config = copy.deepcopy(self.config.backbone_config)
         config._attn_implementation = None
-        backbone = MODEL_FOR_BACKBONE_MAPPING[type(config)].from_pretrained(
-            self.config.stock_backbone, config=config, dtype=self.embedding.dtype, **hub_options
+        backbone = from_cache_first(
+            MODEL_FOR_BACKBONE_MAPPING[type(config)],
+            self.config.stock_backbone,
+            config=config,
+            dtype=self.embedding.dtype,
+            **hub_options,
         )
         with torch.no_grad():
             stock.replace_batch_norm(backbone)
@@ -211,7 +211,8 @@ class PFRPNForObjectDetection(stock.GroundingDinoPreTrainedModel):
             raise ValueError("boxes were cut off on the way: set accelerator_config={'dispatch_batches': False}")
         features = backbone_features or self.extract_features(pixel_values)
         dtype = self.embedding.dtype
-        levels = Levels.from_maps(self.neck(list(features), pixel_values.to(dtype)), pixel_mask)
+        maps = [part if torch.is_autocast_enabled("cpu") else part.to(dtype) for part in features]
+        levels = Levels.from_maps(self.neck(maps, pixel_values.to(dtype)), pixel_mask)
         prompt, steps, router_logits = self._image_aware_prompt(levels)
         memory, prompt = self.encoder(levels, prompt)
         index = config.object_token_index

@@ -80,7 +80,8 @@ class PicturePipeline(Pipeline):
         )
         results = (self.postprocess(output, **post) for batch in batches for output in self.run_batch(batch, **forward))
         if one:
-            return list(results)[0]
+            (result,) = results
+            return result
         return list(results) if isinstance(inputs, list | tuple) or hasattr(inputs, "ndim") else results
 
     def run_batch(self, pictures: list[Picture], **forward_options: Any) -> list[Any]:

@@ -3,6 +3,7 @@
 import importlib.util
 import io
 import os
+import struct
 import urllib.request
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -17,9 +18,8 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 MAX_PIXELS = 170_000_000
 """The largest picture that is decoded. Pillow's own refusal starts just above it."""
 
-PICTURE_SUFFIXES = frozenset(
-    ".jpg .jpeg .jpe .jfif .mpo .png .tif .tiff .webp .bmp .gif .avif .jp2 .pbm .pgm .ppm .pnm".split()
-)
+PICTURE_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".tif", ".tiff", ".webp", ".bmp", ".gif", ".avif"}
+PICTURE_SUFFIXES |= {".jp2", ".pbm", ".pgm", ".ppm", ".pnm"}
 UNSUPPORTED_SUFFIXES = {
     suffix: reason
     for suffixes, reason in {
@@ -101,7 +101,7 @@ def _naming(source: Any) -> Iterator[None]:
         raise PictureError(f"{name}: {reason}") from error
     except Image.DecompressionBombError as error:
         raise PictureError(f"{name}: larger than the limit of {MAX_PIXELS:,} pixels") from error
-    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, IndexError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, IndexError, TypeError, struct.error) as error:
         raise PictureError(f"{name}: {getattr(error, 'strerror', None) or error}") from error
 
 
@@ -137,6 +137,11 @@ def _upright_size(image: Image.Image) -> tuple[int, int]:
 
 def _decode(file: IO[bytes], needed_side: int | None) -> Picture:
     head = _signature(file)
+    if head[4:12] in (b"ftypheic", b"ftypheix") and "HEIF" not in Image.OPEN:
+        raise ValueError(UNSUPPORTED_SUFFIXES[".heic"])
+    # RAW files and slide scans are TIFFs inside, of which a decoder would read only the preview.
+    if head[:4] in _TIFF_SIGNATURES and Path(getattr(file, "name", "")).suffix.lower() in UNSUPPORTED_SUFFIXES:
+        raise UnidentifiedImageError
     if head[:4] in _TIFF_SIGNATURES and (deep := _read_deep_tiff(file)) is not None:
         return Picture(deep, deep.size)
     image: Image.Image = Image.open(file)

@@ -20,7 +20,7 @@ class QuerySelection(nn.Module):
         self.config = config
         self.projection = nn.Linear(config.d_model, config.d_model)
         self.norm = nn.LayerNorm(config.d_model, config.layer_norm_eps)
-        self.head = Head(config)
+        self.head = Head(config, initial_bias=-3.5 if config.dense else 0.0)
 
     def forward(self, memory: Tensor, prompt: Tensor, levels: Levels) -> tuple[Tensor, Predictions, Tensor]:
         """Every cell's features and predictions, and the (batch, query) indices of the chosen cells."""

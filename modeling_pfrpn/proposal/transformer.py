@@ -91,7 +91,7 @@ class Decoder(nn.Module):
         width = config.d_model
         self.reference_points_head = stock.GroundingDinoMLPPredictionHead(2 * width, width, width, 2)
         self.layers = nn.ModuleList(DecoderLayer(config) for _ in range(config.decoder_layers))
-        self.box_reader = BoxReader(config) if config.dense and config.roi else None
+        self.box_reader = BoxReader(config) if config.dense else None
         self.layer_norm = nn.LayerNorm(width, config.layer_norm_eps)
         self.heads = nn.ModuleList(Head(config) for _ in range(config.decoder_layers))
 

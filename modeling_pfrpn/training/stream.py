@@ -19,7 +19,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 from ..data.augmentation import RECORDS_A_VIEW, make_view
 from ..data.chance import seeded
 from ..data.records import DataError, Record
-from ..data.views import MODEL_LABEL_WEIGHT
+from ..data.views import MODEL_LABEL_WEIGHT, as_people_draw
 from ..jobs import batched, fingerprint
 from ..proposal.image_processing_pfrpn import PFRPNImageProcessor, make_labels
 from ..proposal.pixels import normalize, pad_batch
@@ -69,7 +69,7 @@ def _without_model_labels(pending: Pending) -> Sample:
 
 def collate(samples: list[Sample]) -> dict[str, Any]:
     batch: dict[str, Any] = pad_batch([normalize(sample.pixels) for sample in samples])
-    batch["labels"] = [make_labels(sample.boxes, sample.weights) for sample in samples]
+    batch["labels"] = [make_labels(as_people_draw(sample.boxes, sample.weights), sample.weights) for sample in samples]
     batch["image_ids"] = [sample.image_id for sample in samples]
     features = [sample.features for sample in samples if sample.features is not None]
     if len(features) == len(samples):

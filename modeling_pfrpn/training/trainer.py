@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 from transformers import Trainer
+from transformers.trainer import TRAINING_ARGS_NAME
 
 from ..data.sources import Source
 from ..evaluation.scoring import score_source
@@ -95,6 +96,11 @@ class ProposalTrainer(Trainer):
                 if old.name != f"checkpoint-{self.state.best_global_step}":
                     (old / WHOLE).unlink()
                     shutil.rmtree(old)
+
+    def _save(self, output_dir: str | None = None, state_dict: dict[str, Tensor] | None = None) -> None:
+        """Leave out the pickled arguments, which hold local paths and any Hub token, and would be pushed."""
+        super()._save(output_dir, state_dict)
+        Path(output_dir or self.args.output_dir, TRAINING_ARGS_NAME).unlink(missing_ok=True)
 
     def create_model_card(self, *_: Any, **__: Any) -> None:
         """Keep the model's own card, which Trainer would replace when it pushes."""

@@ -1,0 +1,126 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from conftest import BIN, LABELS, ROOT, TWO_PROCESSES, run
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from modeling_pfrpn import Source
+from modeling_pfrpn.evaluation.metrics import DetectionPrecision, ProposalRecall
+from modeling_pfrpn.evaluation.sets import find_sets
+
+
+def random_images(seed):
+    rng, predictions, references = np.random.default_rng(seed), [], []
+    for _ in range(6):
+        count = rng.integers(0, 12)
+        start, size = rng.uniform(0, 300, (count, 2)), rng.uniform(8, 150, (count, 2))
+        truth = np.hstack([start, start + size])
+        references.append(
+            {
+                "boxes": truth.tolist(),
+                "labels": rng.choice(["a", "b"], count).tolist(),
+                "crowd": (rng.random(count) < 0.2).tolist(),
+                "areas": size.prod(1).tolist(),
+            }
+        )
+        guesses = np.repeat(truth, 40, 0) + rng.uniform(-0.45, 0.45, (count * 40, 4)) * np.repeat(
+            np.tile(size, 2), 40, 0
+        )
+        predictions.append(
+            {
+                "boxes": guesses.tolist(),
+                "scores": rng.random(len(guesses)).tolist(),
+                "labels": rng.choice(["a", "b"], len(guesses)).tolist(),
+            }
+        )
+    return predictions, references
+
+
+def plain_pycocotools(predictions, references, most, by_class):
+    def entries(images):
+        for image, entry in enumerate(images):
+            for index, (left, top, right, bottom) in enumerate(entry["boxes"]):
+                extra = (
+                    {"score": entry["scores"][index]}
+                    if "scores" in entry
+                    else {"iscrowd": int(entry["crowd"][index]), "area": entry["areas"][index]}
+                )
+                yield {
+                    "image_id": image,
+                    "category_id": int(by_class and entry["labels"][index] == "b"),
+                    "bbox": [left, top, right - left, bottom - top],
+                    **extra,
+                }
+
+    truth = COCO()
+    truth.dataset = {
+        "info": {},
+        "images": [{"id": image} for image in range(6)],
+        "categories": [{"id": 0}, {"id": 1}],
+        "annotations": [entry | {"id": number} for number, entry in enumerate(entries(references), 1)],
+    }
+    truth.createIndex()
+    evaluation = COCOeval(truth, truth.loadRes(list(entries(predictions))), "bbox")
+    evaluation.params.maxDets = most
+    evaluation.evaluate(), evaluation.accumulate(), evaluation.summarize()
+    return [None if value < 0 else pytest.approx(100 * value, abs=0.006) for value in evaluation.stats]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_metrics_equal_plain_pycocotools(seed):
+    predictions, references = random_images(seed)
+    recall = ProposalRecall().compute(predictions=predictions, references=references)
+    assert list(recall.values())[1:] == plain_pycocotools(predictions, references, [100, 300, 900], False)[6:]
+    precision = DetectionPrecision().compute(predictions=predictions, references=references)
+    assert list(precision.values())[:3] == plain_pycocotools(predictions, references, [1, 10, 100], True)[:3]
+
+
+@pytest.mark.parametrize(("boxes", "figure"), [([], 0), ([[0, 0, 9, 9]], 100)])
+def test_no_prediction_and_the_first_annotation(boxes, figure):
+    given = {
+        "predictions": [{"boxes": boxes, "scores": [1] * len(boxes), "labels": ["a"] * len(boxes)}],
+        "references": [{"boxes": [[0, 0, 9, 9]], "labels": ["a"], "crowd": [False], "areas": [81]}],
+    }
+    assert ProposalRecall().compute(**given)["AR100"] == DetectionPrecision().compute(**given)["AP"] == figure
+
+
+def test_a_folder_of_sets_scores_the_same_on_two_processes(tiny, tmp_path, cli):
+    for name in "ab":
+        shutil.copytree(LABELS.parent, tmp_path / name)
+        shutil.copy(LABELS, tmp_path / name / "test.json")
+    words = ["evaluate", tmp_path, "--model", tiny, "--json"]
+    scores = json.loads(cli(*words)[1])
+    assert list(scores) == ["a", "b", "mean"] and scores["a"] == scores["mean"] and scores["a"]["AR100"] > 0
+    assert json.loads(run(*TWO_PROCESSES, "--no_python", BIN / "pfrpn", *words).stdout) == scores
+    assert "AR100" in cli(*words[:-1])[1]
+
+
+@pytest.mark.parametrize(("suite", "count"), [("cd-fsod", 6), ("odinw13", 13), ("pascal-5i", 3), ("coco-20i", 1)])
+def test_suites_name_what_is_missing(suite, count, tmp_path):
+    for _ in range(30):
+        try:
+            sets = find_sets(Source(tmp_path), suite, None if suite == "odinw13" else 5)
+        except ValueError as error:
+            (tmp_path / str(error).split(": ")[1].removesuffix(" does not exist")).mkdir(parents=True)
+    assert len(sets) == count
+
+
+def test_a_suite_in_its_layout(tiny, tmp_path, cli):
+    for folder in ("ArTaxOr", "clipart1k", "DIOR", "FISH", "NEU-DET", "UODD"):
+        shutil.copytree(ROOT / "examples", tmp_path / folder / "test")
+        (tmp_path / folder / "annotations").mkdir()
+        shutil.copy(LABELS, tmp_path / folder / "annotations/test.json")
+    table = cli("evaluate", tmp_path, "--suite", "cd-fsod", "--model", tiny)[1].splitlines()
+    assert len(table) == 9 and table[0].replace("|", " ").split() == [
+        "Set",
+        "AR10",
+        "AR100",
+        "AR300",
+        "AR900",
+        "ARs",
+        "ARm",
+        "ARl",
+    ]

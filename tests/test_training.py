@@ -1,0 +1,284 @@
+import itertools
+import os
+import signal
+import subprocess
+import sys
+import time
+from functools import partial
+
+import psutil
+import pytest
+import torch
+from conftest import LABELS, ROOT, TWO_PROCESSES, run, small_model
+from safetensors.torch import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torch.utils.data import DataLoader, IterableDataset
+from transformers import Trainer, TrainingArguments, pipeline
+
+from modeling_pfrpn import PFRPNImageProcessor, Source
+from modeling_pfrpn.data.augmentation import Augmentation, make_view
+from modeling_pfrpn.data.chance import seeded
+from modeling_pfrpn.data.records import DataError, Record
+from modeling_pfrpn.evaluation.scoring import score_source
+from modeling_pfrpn.jobs import Processes
+from modeling_pfrpn.training.optimizer import freeze
+from modeling_pfrpn.training.recipe import TrainingSource, load_recipe
+from modeling_pfrpn.training.run import build_trainer, train
+from modeling_pfrpn.training.stream import BatchStream, fresh_samples
+
+SMOKE = ROOT / "configs/smoke.yaml"
+PROCESSOR = PFRPNImageProcessor({"height": 64, "width": 64}, antialias=True)
+
+
+@pytest.fixture(autouse=True)
+def in_the_repository(monkeypatch):
+    monkeypatch.chdir(ROOT)
+
+
+def smoke(folder, *words):
+    return load_recipe(SMOKE, ["--output_dir", str(folder), "--use_cpu", *words])
+
+
+def same_weights(first, second):
+    first, second = load_file(first / "model.safetensors"), load_file(second / "model.safetensors")
+    return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
+
+
+@pytest.mark.parametrize(
+    "file",
+    [file for file in sorted(ROOT.glob("configs/**/*.yaml")) if file.parent.name not in ("accelerate", "fewshot")],
+    ids=str,
+)
+def test_every_recipe_loads(file, tmp_path):
+    recipe = load_recipe(file)
+    assert recipe.train and recipe.training["max_steps"] > 0 and isinstance(recipe.training["learning_rate"], float)
+
+
+def test_overrides():
+    recipe = load_recipe(
+        SMOKE, ["--learning_rate", "1e-4", "--train.0.path=007", "--model.config.use_cascade", "false", "--bf16"]
+    )
+    assert (
+        recipe.training["learning_rate"],
+        recipe.train[0].path,
+        recipe.model.config["use_cascade"],
+        recipe.training["bf16"],
+    ) == (1e-4, "007", False, True)
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "lr",
+        "training.lr",
+        "model.confg",
+        "model.config.dmodel",
+        "train.0.fractoin",
+        "train.0.augmentation.flop",
+        "train.3.path",
+        "model.processor.side",
+    ],
+)
+def test_an_unknown_key_is_an_error(key):
+    with pytest.raises(DataError, match=key):
+        load_recipe(SMOKE, [f"--{key}", "1"])
+
+
+def test_the_papers_rates_train_what_the_release_trains():
+    rates = freeze(
+        model := small_model("paper", backbone="swin"), load_recipe(ROOT / "configs/paper/swin-b.yaml").rates
+    )
+    expected = {
+        "decoder.heads.0.log_scale": 1,
+        "encoder.layers.0.deformable_layer.fc1.weight": 1,
+        "embedding": 0.1,
+        "backbone.swin.encoder.layers.0.blocks.0.mlp.fc1.bias": 0.5,
+    }
+    assert expected.items() <= rates.items()
+    assert not any(
+        parameter.requires_grad
+        for module in (model.neck, model.decoder.layers, model.encoder.layers[0].fusion_layer)
+        for parameter in module.parameters()
+    )
+
+
+def test_one_sequence_for_any_processes_and_workers(shared):
+    sources = [
+        TrainingSource(str(shared / "data/voc"), fraction=0.05, weight=3),
+        TrainingSource(str(LABELS), augmentation=Augmentation(mosaic=0.5)),
+    ]
+
+    def batches(count, workers=0, **place):
+        stream = BatchStream(sources, partial(fresh_samples, processor=PROCESSOR, seed=0), 2, 0, **place)
+        return [
+            (batch["image_ids"], batch["pixel_values"].sum().item())
+            for batch in itertools.islice(DataLoader(stream, None, num_workers=workers), count)
+        ]
+
+    whole = batches(40)
+    assert batches(40, workers=2) == whole and batches(5, batches_done=35) == whole[35:]
+    assert batches(20, rank=1, processes=2) == whole[1::2]
+    assert 48 <= sum("voc" in name for names, _ in whole for name in names) <= 72
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_boxes_follow_their_objects_through_augmentation(seed):
+    picture = torch.zeros(90, 120, 3, dtype=torch.uint8)
+    picture[20:60, 30:90] = 255
+    with seeded(seed):
+        pixels, boxes, _ = make_view(
+            [Record("a", picture, "", [[30, 20, 90, 60]])] * 4,
+            Augmentation(turn=0.5, mosaic=0.3, smallest_crop=0.8),
+            PROCESSOR,
+        )
+    drawn = torch.zeros(64, 64, dtype=torch.bool)
+    for left, top, right, bottom in (boxes * 64).round().long().tolist():
+        drawn[top:bottom, left:right] = True
+    assert (drawn != (pixels[0] > 127)).float().mean() < 0.03
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_synthetic_boxes_are_inside_the_picture(seed):
+    with seeded(seed):
+        _, boxes, weights = make_view(
+            list(itertools.islice(itertools.cycle(Source(LABELS).records()), 4)),
+            Augmentation(synthetic=1, colour=1),
+            PROCESSOR,
+        )
+    assert len(boxes) == len(weights) and ((boxes >= 0) & (boxes <= 1)).all() and (boxes[:, 2:] > boxes[:, :2]).all()
+
+
+def test_a_run_learns_logs_and_loads(tmp_path):
+    trainer = train(
+        smoke(
+            tmp_path,
+            "--eval_on_start",
+            "--max_steps=100",
+            "--save_steps=50",
+            "--logging_steps=10",
+            "--load_best_model_at_end",
+        )
+    )
+    recalls = [entry["eval_AR100"] for entry in trainer.state.log_history if "eval_AR100" in entry]
+    assert recalls[-1] > recalls[0] + 5
+    tags = EventAccumulator(str(next(tmp_path.rglob("events.*")).parent)).Reload().Tags()["scalars"]
+    assert {"train/loss_cls", "train/enc_loss_iou", "train/loss_router", "eval/AR100"} <= set(tags)
+    assert same_weights(tmp_path, tmp_path / f"checkpoint-{trainer.state.best_global_step}")
+    assert (
+        score_source(Source(LABELS), pipeline("object-proposal", model=tmp_path), Processes())["AR100"]
+        == trainer.state.best_metric
+    )
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["--gradient_accumulation_steps=2", "--activation_checkpointing", "--bf16"],
+        ["--train.0.cached_views=6", "--rates", r"{'^backbone': 0, '.': 1}"],
+        [
+            "--model.config.dense=false",
+            "--model.config.formulation=release",
+            "--model.config.d_model=64",
+            "--muon=false",
+            "--dataloader_num_workers=2",
+        ],
+    ],
+)
+def test_a_run_that_dies_in_a_save_resumes_to_the_same_weights(words, tmp_path, monkeypatch):
+    words = [*words, "--cache_dir", str(tmp_path / "cache"), "--validation=null"]
+    train(smoke(tmp_path / "whole", *words))
+    trainer, _ = build_trainer(smoke(tmp_path / "broken", *words))
+    save = trainer._save_rng_state
+    monkeypatch.setattr(
+        trainer, "_save_rng_state", lambda folder: sys.exit() if folder.endswith("-12") else save(folder)
+    )
+    with pytest.raises(SystemExit):
+        trainer.train()
+    assert build_trainer(smoke(tmp_path / "broken", *words))[1].name == "checkpoint-8"
+    train(smoke(tmp_path / "broken", *words))
+    assert same_weights(tmp_path / "whole", tmp_path / "broken")
+    train(smoke(tmp_path / "broken", *words))
+    assert same_weights(tmp_path / "whole", tmp_path / "broken")
+    with pytest.raises(DataError, match="other settings"):
+        build_trainer(smoke(tmp_path / "broken", *words, "--seed=1"))
+
+
+def test_two_processes_survive_a_kill_and_score_as_one(tmp_path):
+    command = [*TWO_PROCESSES, "scripts/train.py", SMOKE, "--max_steps=24", "--save_steps=8", "--output_dir"]
+    run(*command, tmp_path / "whole")
+    with subprocess.Popen(
+        [*map(str, command), tmp_path / "killed"],
+        start_new_session=True,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    ) as launcher:
+        while not (tmp_path / "killed/checkpoint-16").exists() and launcher.poll() is None:
+            time.sleep(0.005)
+        for process in [*psutil.Process(launcher.pid).children(recursive=True), launcher]:
+            os.kill(process.pid, signal.SIGKILL)
+    assert not (tmp_path / "killed/model.safetensors").exists()
+    run(*command, tmp_path / "killed")
+    assert (
+        same_weights(tmp_path / "whole", tmp_path / "killed")
+        and (tmp_path / "whole/checkpoint-24/rng_state_1.pth").exists()
+    )
+    proposer = pipeline("object-proposal", model=tmp_path / "whole", device="cpu")
+    assert (
+        score_source(Source(LABELS), proposer, Processes()).items()
+        <= proposer.model.config.training_summary["recall"].items()
+    )
+
+
+def test_a_non_finite_loss_names_its_pictures(tmp_path):
+    trainer, _ = build_trainer(smoke(tmp_path))
+    trainer.model.embedding.data.fill_(float("nan"))
+    with pytest.raises(FloatingPointError, match=r"step 1, on examples/labels\.json: image"):
+        trainer.train()
+
+
+def test_frozen_weights_stay_frozen_after_loading(tiny, tmp_path):
+    trainer = train(
+        smoke(
+            tmp_path,
+            "--model",
+            "{}",
+            "--model.start_from",
+            str(tiny),
+            "--max_steps=2",
+            "--rates",
+            r"{'^backbone': 0, '.': 1}",
+        )
+    )
+    before = load_file(tiny / "model.safetensors")
+    changed = {
+        name.split(".")[0] for name, value in trainer.model.state_dict().items() if not torch.equal(value, before[name])
+    }
+    assert "decoder" in changed and "backbone" not in changed
+
+
+@pytest.mark.parametrize("dispatch", [True, False])
+def test_a_plain_trainer_on_a_stream_never_loses_boxes_silently(dispatch, tmp_path):
+    class Stream(IterableDataset):
+        def __iter__(self):
+            return itertools.repeat({"annotations": [{"bbox": [5 * number, 5, 9, 9]} for number in range(5)]})
+
+    arguments = TrainingArguments(
+        tmp_path,
+        max_steps=1,
+        per_device_train_batch_size=2,
+        remove_unused_columns=False,
+        use_cpu=True,
+        save_strategy="no",
+        accelerator_config={"dispatch_batches": dispatch},
+    )
+    trainer = Trainer(
+        small_model("dense"),
+        arguments,
+        lambda rows: dict(PROCESSOR([torch.rand(40, 40)] * 2, annotations=rows)),
+        Stream(),
+    )
+    if dispatch:
+        with pytest.raises(ValueError, match="dispatch_batches"):
+            trainer.train()
+    else:
+        assert trainer.train().training_loss > 0
