@@ -25,6 +25,17 @@ def test_swin_model_exports_with_either_routing(tmp_path, cli):
     assert len(routes) > 1
 
 
+def test_the_default_model_exports(proposer, tmp_path, cli):
+    assert cli("export", "--output", tmp_path / "m.onnx")[0] == 0
+    pixels = proposer.image_processor(COINS)["pixel_values"]
+    boxes, scores = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(
+        ["pred_boxes", "scores"], {"pixel_values": pixels.numpy()}
+    )
+    outputs = {"pred_boxes": torch.tensor(boxes), "scores": torch.tensor(scores)}
+    (found,) = proposer.image_processor.post_process_object_detection(outputs, target_sizes=[(303, 384)], top_k=20)
+    assert torch.allclose(found["boxes"], corners(proposer(COINS, top_k=20)), atol=0.05)
+
+
 @pytest.mark.parametrize(("backend", "least_iou"), [("onnxruntime", 0.999), ("openvino", 0.85)])
 def test_back_ends_give_the_default_models_boxes(backend, least_iou, proposer):
     other = pipeline("object-proposal", backend=backend)

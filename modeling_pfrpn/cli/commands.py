@@ -181,13 +181,13 @@ def convert(arguments: Namespace) -> int:
 
 
 def export(arguments: Namespace) -> int:
-    from modeling_pfrpn.proposal.backends import export_onnx
+    from modeling_pfrpn.proposal.backends import OUTPUTS, Inference, export_onnx
 
     if arguments.output.suffix != ".onnx":
         raise DataError(f"{arguments.output}: the output's name must end in .onnx")
     model, processor = _load(arguments.model)
     with atomic(arguments.output) as draft:
-        export_onnx(model, draft, tuple(arguments.size or processor.resized_size((1067, 800))))
+        export_onnx(Inference(model), draft, tuple(arguments.size or processor.resized_size((1067, 800))), OUTPUTS)
     return 0
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 
-def encode_mask(logits: Tensor, size_wh: tuple[int, int]) -> dict[str, Any]:
+def encode_mask(logits: Tensor, size_wh: tuple[int, ...]) -> dict[str, Any]:
     """Enlarge one low-resolution mask to the picture's size and run-length encode it."""
     # COCO runs go down the columns, so the mask is enlarged transposed.
     columns = functional.interpolate(logits.T[None, None].float().contiguous(), size_wh, mode="bilinear")[0, 0] > 0

@@ -2,9 +2,9 @@
 
 import torch
 from PIL import Image
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
-from transformers import AutoModel
+from transformers import AutoModel, PreTrainedModel
 
 from ..proposal.cached import from_cache_first
 from ..proposal.kernels import use_fast_kernels
@@ -14,7 +14,7 @@ from ..proposal.pixels import resized_pixels
 class FeatureEncoder:
     """Stretches a picture to `grid` x `grid` patches. `final_norm` takes the features after the last norm."""
 
-    def __init__(self, model: nn.Module, grid: int, final_norm: bool) -> None:
+    def __init__(self, model: PreTrainedModel, grid: int, final_norm: bool) -> None:
         self.model, self.grid, self.final_norm = model.eval(), grid, final_norm
 
     @classmethod

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 import torch
 from PIL import Image
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 from transformers import Sam2Model
+from transformers.models.sam2.modeling_sam2 import Sam2Attention
 
 from ..proposal.attention import folded_logits, read_cells, read_tokens
 from ..proposal.boxes import iou
@@ -33,16 +34,16 @@ class EncodedPicture:
     side: int
 
 
-def _by_head(attention: nn.Module, tokens: Tensor) -> Tensor:
+def _by_head(attention: Sam2Attention, tokens: Tensor) -> Tensor:
     return tokens.unflatten(-1, (attention.num_attention_heads, -1))
 
 
-def _tokens_read_cells(attention: nn.Module, tokens: Tensor, placed_cells: Tensor, cells: Tensor) -> Tensor:
+def _tokens_read_cells(attention: Sam2Attention, tokens: Tensor, placed_cells: Tensor, cells: Tensor) -> Tensor:
     logits = folded_logits(_by_head(attention, attention.q_proj(tokens)), attention.k_proj, placed_cells)
     return attention.o_proj(read_cells(logits, attention.v_proj, cells))
 
 
-def _cells_read_tokens(attention: nn.Module, placed_tokens: Tensor, tokens: Tensor, placed_cells: Tensor) -> Tensor:
+def _cells_read_tokens(attention: Sam2Attention, placed_tokens: Tensor, tokens: Tensor, placed_cells: Tensor) -> Tensor:
     logits = folded_logits(_by_head(attention, attention.k_proj(placed_tokens)), attention.q_proj, placed_cells)
     return read_tokens(logits, _by_head(attention, attention.v_proj(tokens)), attention.o_proj)
 

@@ -1,9 +1,7 @@
 """ONNX export, and the engines that can run a model. All of them run the one PyTorch definition."""
 
-import contextlib
 import copy
 import importlib.util
-import io
 import logging
 import os
 import sys
@@ -24,20 +22,23 @@ Network = Callable[[Tensor], dict[str, Tensor]]
 """From unpadded `pixel_values` to a tensor for each of `OUTPUTS`."""
 
 OUTPUTS = ("logits", "pred_boxes", "scores", "features")
-EXPORT_VERSION = 1
-"""Raise this whenever a change to the model's code makes cached exports stale."""
 
 
 class Inference(nn.Module):
     """The model with tensors in and out. `features` is the backbone's last map, for few-shot matching."""
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model
 
-    def forward(self, pixel_values: Tensor) -> tuple[Tensor, ...]:
-        output = self.model(pixel_values, output_backbone_features=True)
+    def forward(self, pixel_values: Tensor, features: tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]:
+        output = self.model(pixel_values, backbone_features=features, output_backbone_features=True)
         return output.logits, output.pred_boxes, output.scores, output.backbone_features[-1]
+
+
+class _Backbone(Inference):
+    def forward(self, pixel_values: Tensor, features: None = None) -> tuple[Tensor, ...]:  # type: ignore[override]
+        return self.model.extract_features(pixel_values)
 
 
 def weights_digest(model: nn.Module) -> str:
@@ -53,25 +54,20 @@ def _require(package: str, extra: str) -> Any:
     return importlib.import_module(package)
 
 
-def export_onnx(model: nn.Module, path: Path, size_hw: tuple[int, ...]) -> None:
+def export_onnx(
+    network: nn.Module, path: Path, size_hw: tuple[int, ...], outputs: tuple[str, ...] | None = None
+) -> None:
     """Write one float32 file that takes `pixel_values` of shape (1, 3, height, width)."""
     _require("onnxscript", "onnx")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with (
-        torch.inference_mode(False),
-        torch.no_grad(),
-        warnings.catch_warnings(),
-        contextlib.redirect_stdout(io.StringIO()),
-    ):
-        warnings.simplefilter("ignore")
-        network = Inference(copy.deepcopy(model).float().cpu()).eval()
-        example = (torch.zeros(1, 3, *size_hw),)
+    with torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        network, example = copy.deepcopy(network).float().cpu().eval(), (torch.zeros(1, 3, *size_hw),)
         torch.onnx.export(
             network,
             example,
             path,
             input_names=["pixel_values"],
-            output_names=OUTPUTS,
+            output_names=outputs,
             external_data=False,
             verbose=False,
         )
@@ -104,28 +100,33 @@ ENGINES = {"onnxruntime": _onnxruntime, "openvino": _openvino}
 
 
 def load_backend(name: str, model: Any) -> Network:
-    """Engines other than PyTorch export the model once for each input size, and keep that in the cache."""
-    if name == "torch":
-        network = Inference(model)
-        return lambda pixels: dict(zip(OUTPUTS, network(pixels), strict=True))
-    if name not in ENGINES:
+    """Another engine runs the backbone, which is most of the work, exported once for each input size and cached.
+
+    The rest stays in PyTorch: an engine that lowers precision for speed would round the boxes' coordinates too.
+    """
+    if name != "torch" and name not in ENGINES:
         raise ValueError(f"backend must be one of torch, {', '.join(ENGINES)}, not {name!r}")
-    identity = f"{EXPORT_VERSION}-{weights_digest(model)}-{zlib.crc32(model.config.to_json_string().encode()):08x}"
 
     @lru_cache(maxsize=2)
     def engine(height: int, width: int) -> Callable[[np.ndarray], Any]:
-        path = cached_assets_path("pfrpn", "onnx") / f"{identity}-{height}x{width}.onnx"
+        settings = zlib.crc32(f"{model.config.dense} {model.config.backbone_config}".encode())
+        path = (
+            cached_assets_path("pfrpn", "onnx")
+            / f"{weights_digest(model.backbone)}-{settings:08x}-{height}x{width}.onnx"
+        )
         with FileLock(f"{path}.lock"):
             if not path.exists():
-                export_onnx(model, path.with_suffix(".unfinished"), (height, width))
+                export_onnx(_Backbone(model), path.with_suffix(".unfinished"), (height, width))
                 os.replace(path.with_suffix(".unfinished"), path)
         return ENGINES[name](path)
 
     def run(pixels: Tensor) -> dict[str, Tensor]:
-        rows = [engine(*pixels.shape[2:])(image[None].cpu().numpy()) for image in pixels]
-        return {
-            key: torch.from_numpy(np.concatenate(parts))
-            for key, parts in zip(OUTPUTS, zip(*rows, strict=True), strict=True)
-        }
+        features = None
+        if name != "torch":
+            rows = [engine(*pixels.shape[2:])(image[None].cpu().numpy()) for image in pixels]
+            features = tuple(
+                torch.from_numpy(np.concatenate(maps)).to(pixels.device) for maps in zip(*rows, strict=True)
+            )
+        return dict(zip(OUTPUTS, Inference(model)(pixels, features), strict=True))
 
     return run

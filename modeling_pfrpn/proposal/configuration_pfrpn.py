@@ -115,7 +115,7 @@ class PFRPNConfig(PreTrainedConfig):
         self.prompt_groups, self.prompt_positions = list(self.prompt_groups), list(self.prompt_positions)
         if not 0 <= self.object_token_index < len(self.prompt_groups) == len(self.prompt_positions):
             raise ValueError("prompt_groups and prompt_positions need one entry a token, the object token's too")
-        self.id2label = self.id2label or {0: "object"}
+        self.id2label = {0: "object"}
         if not __name__.startswith("transformers_modules."):
             # Installed, the package brings the pipeline; this entry would make `pipeline` ask to run remote code.
             kwargs.pop("custom_pipelines", None)

@@ -1,5 +1,6 @@
 """Transformers' Grounding DINO layers, with their three kinds of attention computed more cheaply."""
 
+from functools import reduce
 from itertools import accumulate
 from typing import Any
 
@@ -86,11 +87,11 @@ def sample_by_grid(values: Tensor, shapes: Shapes, locations: Tensor, weights: T
     grids = (2 * locations - 1).permute(3, 0, 2, 4, 1, 5).flatten(1, 2).contiguous().unbind()
     shares = weights.permute(3, 0, 2, 4, 1).flatten(1, 2).contiguous().unbind()
     levels = values.permute(0, 2, 3, 1).flatten(0, 1).split([rows * columns for rows, columns in shapes], 2)
-    total = sum(
+    sampled = (
         functional.grid_sample(level.float().unflatten(2, shape), grid, align_corners=False) * share[:, None]
         for level, shape, grid, share in zip(levels, shapes, grids, shares, strict=True)
     )
-    return total.sum(2).reshape(len(values), -1, weights.shape[1]).mT.contiguous()
+    return reduce(torch.add, sampled).sum(2).reshape(len(values), -1, weights.shape[1]).mT.contiguous()
 
 
 def sample_by_lookup(values: Tensor, shapes: Shapes, locations: Tensor, weights: Tensor) -> Tensor:

@@ -40,6 +40,7 @@ class PicturePipeline(Pipeline):
     _load_tokenizer = False
     _load_video_processor = False
 
+    image_processor: Any
     forward_options: tuple[str, ...] = ()
     postprocess_options: tuple[str, ...] = ()
 

@@ -46,7 +46,7 @@ class QuerySelection(nn.Module):
         if not config.follows_release:
             # The logarithm of the combined score, which does not saturate as the score does.
             share = config.centerness_score_share
-            combined = torch.lerp(*(functional.logsigmoid(part) for part in (by_class, centerness.detach())), share)
+            combined = functional.logsigmoid(by_class).lerp(functional.logsigmoid(centerness.detach()), share)
             order = by_class.argsort(dim=1, descending=True)
             ties_by_class = combined.gather(1, order).argsort(dim=1, descending=True, stable=True)
             return features, cells, order.gather(1, ties_by_class[:, :count])

@@ -1,6 +1,7 @@
 """Grounding DINO's encoder and decoder, with the learnable embedding as their text."""
 
 import copy
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -135,5 +136,5 @@ class Decoder(nn.Module):
             else:
                 stages.append(Predictions(logits, (delta + inverse_sigmoid(boxes, 1e-5)).sigmoid(), centerness))
                 eps = 1e-3 if self.config.follows_release else 1e-5
-                boxes = (head.box(queries).float() + inverse_sigmoid(boxes.detach(), eps)).sigmoid()
+                boxes = (cast(Head, head).box(queries).float() + inverse_sigmoid(boxes.detach(), eps)).sigmoid()
         return hidden, stages

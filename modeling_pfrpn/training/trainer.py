@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
-from transformers import Trainer
+from transformers import Trainer, TrainerControl
 from transformers.trainer import TRAINING_ARGS_NAME
 
 from ..data.sources import Source
@@ -34,6 +34,7 @@ class ProposalTrainer(Trainer):
 
     train_dataset: BatchStream
     eval_dataset: Source | None
+    control: TrainerControl
 
     def __init__(self, **arguments: Any) -> None:
         super().__init__(**arguments)
