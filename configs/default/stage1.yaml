@@ -21,6 +21,7 @@ model:
     centerness_loss_coefficient: 1.0
     router_loss_coefficient: 0.1
     background_weight: 0.5
+    anchored_queries: false
   processor: {size: {height: 448, width: 448}, antialias: true, duplicate_iou: 0.65}
 train:
   - path: runs/labels/coco

@@ -97,6 +97,7 @@ class PFRPNConfig(PreTrainedConfig):
     num_denoising_queries: int = 100
     num_training_queries: int = 200
     background_weight: float = 1.0
+    anchored_queries: bool = True
 
     # The image processor's settings, so that saving the model alone still gives a complete repository.
     preprocessing: Any = None

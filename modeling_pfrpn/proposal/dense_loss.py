@@ -74,42 +74,48 @@ def assign_cells(boxes: Tensor, targets: Targets, levels: Levels) -> tuple[Tenso
 
 
 @torch.no_grad()
-def assign_queries(boxes: Tensor, targets: Targets) -> tuple[Tensor, Tensor]:
+def assign_queries(boxes: Tensor, targets: Targets, least_iou: float = QUERY_IOU) -> tuple[Tensor, Tensor]:
     """For each query, the box that it overlaps most, and 1 if that is enough to answer it."""
     overlap, answered = iou(to_corners(boxes)[:, :, None], to_corners(targets.boxes)[:, None]).max(-1)
-    return answered, (overlap > QUERY_IOU).float()
+    return answered, (overlap > least_iou).float()
 
 
-def _terms(
-    stage: Predictions, answered: Tensor, fit: Tensor, targets: Targets, config: PFRPNConfig
-) -> dict[str, Tensor]:
-    # A crowded picture counts for more than an empty one, but not in proportion.
-    picture_weights = (targets.weights.sum(1, keepdim=True) + 4).rsqrt()
-    chosen = (fit > 0).nonzero(as_tuple=True)
-    boxes, truth = stage.boxes[chosen], targets.boxes[chosen[0], answered[chosen]]
-    sureness = targets.weights[chosen[0], answered[chosen]]
-    weights = fit[chosen] * sureness * picture_weights[chosen[0], 0]
-    total = weights.sum().clamp(min=1)
-    corners, true_corners = to_corners(boxes), to_corners(truth)
-    overlap = iou(corners.detach(), true_corners)
+class _Pairs:
+    """The predictions that answer a box, each with its box and its share of the loss."""
 
-    logits = stage.logits[..., 0]
-    wanted = torch.zeros_like(logits).index_put(chosen, overlap * sureness * fit[chosen] ** 0.25)
-    offset = (stage.boxes.detach()[:, :, None, :2] - targets.ignored[:, None, :, :2]).abs()
-    ignored = (offset < targets.ignored[:, None, :, 2:] / 2).all(-1).any(-1)
-    focus = (logits.sigmoid() - wanted).square() * torch.where(fit > 0, 1, config.background_weight * ~ignored)
-    classes = functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none") * focus * picture_weights
-    edge_error = ((corners - true_corners).abs() / (truth[:, 2:].repeat(1, 2) + 0.01)).clamp(max=1).mean(-1)
-    terms = {
-        "loss_cls": config.class_loss_coefficient * classes,
-        "loss_bbox": config.bbox_loss_coefficient * edge_error * weights,
-        "loss_iou": config.giou_loss_coefficient * (1 - generalized_iou(corners, true_corners)) * weights,
-    }
-    if config.use_centerness:
-        placement = (centerness(boxes.detach()[:, :2], true_corners) * overlap).sqrt()
-        error = (stage.centerness_logits[chosen].sigmoid() - placement).abs()
-        terms["loss_ctr"] = config.centerness_loss_coefficient * error * weights
-    return {name: values.sum() / total for name, values in terms.items()}
+    def __init__(self, stage: Predictions, targets: Targets, answered: Tensor, fit: Tensor) -> None:
+        self.stage, self.fit = stage, fit
+        self.chosen = chosen = (fit > 0).nonzero(as_tuple=True)
+        self.boxes, self.truth = stage.boxes[chosen], targets.boxes[chosen[0], answered[chosen]]
+        self.sureness = targets.weights[chosen[0], answered[chosen]]
+        # A crowded picture counts for more than an empty one, but not in proportion.
+        picture_shares = (targets.weights.sum(1, keepdim=True) + 4).rsqrt()
+        shares = fit[chosen] * self.sureness * picture_shares[chosen[0], 0]
+        total = shares.sum().clamp(min=1)
+        self.shares, self.picture_shares = shares / total, picture_shares / total
+
+    def box_terms(self, config: PFRPNConfig) -> dict[str, Tensor]:
+        corners, truth = to_corners(self.boxes), to_corners(self.truth)
+        edge_error = ((corners - truth).abs() / (self.truth[:, 2:].repeat(1, 2) + 0.01)).clamp(max=1).mean(-1)
+        return {
+            "loss_bbox": config.bbox_loss_coefficient * edge_error @ self.shares,
+            "loss_iou": config.giou_loss_coefficient * (1 - generalized_iou(corners, truth)) @ self.shares,
+        }
+
+    def score_terms(self, ignored_boxes: Tensor, config: PFRPNConfig) -> dict[str, Tensor]:
+        boxes, truth, logits = self.boxes.detach(), to_corners(self.truth), self.stage.logits[..., 0]
+        overlap = iou(to_corners(boxes), truth)
+        wanted = torch.zeros_like(logits).index_put(self.chosen, overlap * self.sureness * self.fit[self.chosen] ** 0.25)
+        offset = (self.stage.boxes.detach()[:, :, None, :2] - ignored_boxes[:, None, :, :2]).abs()
+        ignored = (offset < ignored_boxes[:, None, :, 2:] / 2).all(-1).any(-1)
+        focus = (logits.sigmoid() - wanted).square() * torch.where(self.fit > 0, 1, config.background_weight * ~ignored)
+        errors = functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
+        terms = {"loss_cls": config.class_loss_coefficient * (errors * focus * self.picture_shares).sum()}
+        if config.use_centerness:
+            placement = (centerness(boxes[:, :2], truth) * overlap).sqrt()
+            error = (self.stage.centerness_logits[self.chosen].sigmoid() - placement).abs()
+            terms["loss_ctr"] = config.centerness_loss_coefficient * error @ self.shares
+        return terms
 
 
 def _prompt_loss(token: Tensor, targets: Targets, levels: Levels, threshold: float) -> Tensor:
@@ -130,6 +136,7 @@ def _prompt_loss(token: Tensor, targets: Targets, levels: Levels, threshold: flo
 
 def dense_loss(
     cells: Predictions,
+    first_boxes: Tensor,
     stages: dict[str, Predictions],
     token: Tensor,
     levels: Levels,
@@ -138,11 +145,21 @@ def dense_loss(
 ) -> dict[str, Tensor]:
     """Weighted terms, each named by its stage's prefix."""
     targets = Targets.pad(labels)
-    terms = _terms(cells, *assign_cells(cells.boxes, targets, levels), targets, config)
+    pairs = _Pairs(cells, targets, *assign_cells(cells.boxes, targets, levels))
+    terms = pairs.score_terms(targets.ignored, config) | pairs.box_terms(config)
     losses = {f"enc_{name}": value for name, value in terms.items()}
-    for prefix, stage in stages.items():
-        terms = _terms(stage, *assign_queries(stage.boxes, targets), targets, config)
-        losses.update({prefix + name: value for name, value in terms.items()})
+    before = first_boxes
+    for layer, (prefix, stage) in enumerate(stages.items()):
+        pairs = _Pairs(stage, targets, *assign_queries(stage.boxes, targets))
+        terms = pairs.score_terms(targets.ignored, config)
+        if config.anchored_queries:
+            # A query improves the box that it came with, or else stays. Left free, one on a faint or unlabelled
+            # object slides onto a plainer neighbour and that object is lost. Later layers ask for a closer start.
+            pairs = _Pairs(stage, targets, *assign_queries(before, targets, min(QUERY_IOU + 0.15 * layer, 0.7)))
+            drift = 1 - generalized_iou(to_corners(stage.boxes), to_corners(before))
+            terms["loss_drift"] = (drift * (pairs.fit == 0)).mean()
+        losses.update({prefix + name: value for name, value in (terms | pairs.box_terms(config)).items()})
+        before = stage.boxes.detach()
     if config.use_cascade:
         losses["loss_prompt"] = _prompt_loss(token, targets, levels, config.cascade_threshold)
     return losses

@@ -12,6 +12,7 @@ from .levels import Levels
 ANCHOR_CELLS = 3
 """The side of a dense model's anchors, in cells of their level."""
 NEIGHBOUR_IOU = 0.7
+COPY_DISCOUNT = 0.4
 
 
 class QuerySelection(nn.Module):
@@ -75,5 +76,5 @@ def _rank_distinct(scores: Tensor, boxes: Tensor, levels: Levels) -> Tensor:
         around = [padded[..., y : y + rows, x : x + columns] for y in range(3) for x in range(3) if (y, x) != (1, 1)]
         others, own = torch.stack(around).movedim(2, -1), own.movedim(1, -1)
         beaten = ((others[..., 4] > own[..., 4]) & (iou(others, own) > NEIGHBOUR_IOU)).any(0)
-        ranks.append(torch.where(beaten, own[..., 4] * 0.4, own[..., 4]).flatten(1))
+        ranks.append(torch.where(beaten, own[..., 4] * COPY_DISCOUNT, own[..., 4]).flatten(1))
     return torch.cat(ranks, 1).masked_fill(~levels.valid, -1)
