@@ -12,6 +12,9 @@ from safetensors.torch import save_file
 from modeling_pfrpn import DEFAULT_MODEL, PFRPNForObjectDetection, PFRPNImageProcessor
 from modeling_pfrpn.proposal.sharing import model_card
 
+INPUT_SIDE = 512
+"""Larger than in training, which is cheaper at 448: small objects gain more than large ones lose."""
+
 
 def package(run: Path, folder: Path) -> None:
     model = PFRPNForObjectDetection.from_pretrained(run)
@@ -26,6 +29,7 @@ def package(run: Path, folder: Path) -> None:
         if not name.startswith("backbone.")
     }
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    config.preprocessing["size"] = {"height": INPUT_SIDE, "width": INPUT_SIDE}
     processor = PFRPNImageProcessor(**config.preprocessing)
     config.stores_backbone = False
     # This folder's code is the package itself.

@@ -6,27 +6,70 @@ from torch.nn.functional import normalize, one_hot
 
 from .support import SupportSet
 
-
-def _class_means(support: SupportSet, values: Tensor) -> Tensor:
-    numbers = {name: number for number, name in enumerate(support.classes)}
-    members = one_hot(torch.tensor([numbers[label] for label in support.labels])).T.float()
-    return members @ values / members.sum(1, keepdim=True)
+UNLABELLED_INSTANCE = 0.75
+"""Background that is this like a class, by cosine, is taken to be an instance that nobody boxed."""
+CENTRING = 0.7
+WHITENING = 0.05
+USUAL_MARGIN = 0.03
+PRESENCE = 0.2
 
 
 class CosineMatcher:
     """The paper's: the cosine with each class's mean feature."""
 
     def __init__(self, support: SupportSet) -> None:
-        self.prototypes = normalize(_class_means(support, support.features))
+        numbers = {name: number for number, name in enumerate(support.classes)}
+        members = one_hot(torch.tensor([numbers[label] for label in support.labels])).T.float()
+        self.means = members @ support.features / members.sum(1, keepdim=True)
+        self.prototypes = normalize(self.means)
+        # How loosely the user boxes each class. A few examples say little, so each mean leans on a broader one.
+        overall = (support.margins.sum() + 2 * USUAL_MARGIN) / (len(support.margins) + 2)
+        self.margins = (members @ support.margins + 3 * overall) / (members.sum(1) + 3)
 
-    def __call__(self, features: Tensor, boxes_xyxy: Tensor, objectness: Tensor) -> tuple[Tensor, Tensor]:
+    def __call__(self, features: Tensor, objectness: Tensor) -> tuple[Tensor, Tensor]:
         """A score in [0, 1] and a class number for each region."""
         scores, labels = (normalize(features) @ self.prototypes.T).max(1)
         return scores.clamp(0, 1), labels
 
+    def rank(self, scores: Tensor, objectness: Tensor) -> Tensor:
+        """The order in which diffusion lets regions suppress each other."""
+        return objectness
+
+    def in_context(self, scores: Tensor, labels: Tensor) -> Tensor:
+        """One picture's final scores."""
+        return scores
+
 
 class ContrastMatcher(CosineMatcher):
-    pass
+    """The cosine once the examples' background is discounted, times objectness.
+
+    Features are moved away from the background's mean and shrunk along the directions in which it varies, so what
+    an example shares with its surroundings, such as the water or the microscope, stops counting as a match.
+    """
+
+    def __init__(self, support: SupportSet) -> None:
+        super().__init__(support)
+        background = support.background[
+            (normalize(support.background) @ self.prototypes.T).amax(1) < UNLABELLED_INSTANCE
+        ]
+        self.centre, self.projection = torch.zeros(background.shape[1]), torch.eye(background.shape[1])
+        if len(background) > 1:
+            variances, directions = torch.linalg.eigh(background.T.cov())
+            self.centre = CENTRING * background.mean(0)
+            self.projection = directions * (1 + WHITENING * variances.clamp(min=0) / (variances.mean() + 1e-9)).rsqrt()
+        self.prototypes = normalize((self.means - self.centre) @ self.projection)
+
+    def __call__(self, features: Tensor, objectness: Tensor) -> tuple[Tensor, Tensor]:
+        scores, labels = super().__call__((features - self.centre) @ self.projection, objectness)
+        return scores * objectness.clamp(0, 1), labels
+
+    def rank(self, scores: Tensor, objectness: Tensor) -> Tensor:
+        return scores * objectness
+
+    def in_context(self, scores: Tensor, labels: Tensor) -> Tensor:
+        """A sure instance makes the faint ones of its class likelier. No class's best score changes."""
+        best = torch.zeros(len(self.prototypes)).scatter_reduce(0, labels, scores, "amax")
+        return scores ** (1 - PRESENCE) * best[labels] ** PRESENCE
 
 
 MATCHERS = {"cosine": CosineMatcher, "contrast": ContrastMatcher}

@@ -16,7 +16,7 @@ class Method:
     segmenter: str = DEFAULT_SEGMENTER
     encoder: str = "facebook/dinov2-small"
     segmenter_size: int = 512
-    grid: int = 28
+    grid: int = 32
     final_norm: bool = True
     soft_masks: bool = True
     candidates: int = 300
@@ -26,7 +26,8 @@ class Method:
     refinement: Literal["diffusion", "none", "nms", "soft-nms", "soft-merge"] = "diffusion"
     alpha: float = 0.3
     strength: float = 0.5
-    threshold: float = 0.4
+    duplicate_iou: float | None = 0.5
+    threshold: float = 0.35
 
     @property
     def encoding(self) -> dict[str, Any]:
@@ -46,6 +47,7 @@ PAPER = Method(
     masked=100,
     matching="cosine",
     tighten=False,
+    duplicate_iou=None,
     threshold=0.0,
 )
 PRESETS = {"default": Method(), "paper": PAPER}

@@ -13,12 +13,13 @@ from ..proposal.necks import CELL
 from ..proposal.picture_pipeline import PicturePipeline, detection
 from ..proposal.pictures import Picture
 from ..proposal.pipeline_pfrpn import ObjectProposalPipeline
+from ..proposal.suppression import best_boxes
 from .features import FeatureEncoder, box_masks, pool
-from .matching import MATCHERS
+from .matching import MATCHERS, CosineMatcher
 from .method import Method, load_method
 from .precomputed import PrecomputedProposals
 from .refinement import refine
-from .regions import background_features, describe, example_features, shortlist
+from .regions import background_features, describe, describe_examples, shortlist
 from .segmenter import Segmenter, tighten
 from .support import SupportSet, is_saved_set, read_examples
 
@@ -69,7 +70,7 @@ class FewShotPipeline(PicturePipeline):
             self.encoder = FeatureEncoder.from_pretrained(
                 method.encoder, method.grid, method.final_norm, self.device, model.dtype
             )
-        self._matcher: tuple[SupportSet, Any] | None = None
+        self._matcher: tuple[SupportSet, CosineMatcher] | None = None
         self.support = None if support is None else self.encode_support(support)
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
@@ -101,12 +102,9 @@ class FewShotPipeline(PicturePipeline):
         boxes = (torch.tensor(record.boxes) / torch.tensor(picture.size_wh * 2)).float().to(self.device)
         kept = [index for index, crowd in enumerate(record.crowd) if not crowd]
         features = self._features(picture, self.proposer.run_batch([picture], top_k=1)[0] if self._one_pass else {})
-        pooled = example_features(self.segmenter, self.method, picture.image, features, boxes[kept])
-        sizes = boxes[kept, 2:] - boxes[kept, :2]
+        pooled, margins = describe_examples(self.segmenter, self.method, picture.image, features, boxes[kept])
         labels = [record.labels[index] for index in kept]
-        return SupportSet(
-            labels, pooled.cpu(), sizes.cpu(), background_features(features, boxes).cpu(), self.method.encoding
-        )
+        return SupportSet(labels, pooled, margins, background_features(features, boxes).cpu(), self.method.encoding)
 
     def _features(self, picture: Picture, proposed: dict[str, Tensor]) -> Tensor:
         if self._one_pass and "features" in proposed:
@@ -131,7 +129,7 @@ class FewShotPipeline(PicturePipeline):
         ]
 
     def _detect(
-        self, picture: Picture, proposed: dict[str, Tensor], match: Any, classes: list[str], top_k: int
+        self, picture: Picture, proposed: dict[str, Tensor], match: CosineMatcher, classes: list[str], top_k: int
     ) -> dict[str, Any]:
         method, scale = self.method, torch.tensor(picture.size_wh * 2)
         boxes, objectness = proposed["boxes"] / scale, proposed["scores"]
@@ -140,17 +138,19 @@ class FewShotPipeline(PicturePipeline):
         features = self._features(picture, proposed)
         if len(boxes) > method.masked:
             rough = pool(features, box_masks(boxes.to(self.device), method.grid)).cpu()
-            kept = shortlist(boxes, match(rough, boxes, objectness)[0], method.masked)
+            kept = shortlist(boxes, match(rough, objectness)[0], method.masked)
             boxes, objectness = boxes[kept], objectness[kept]
         regions = describe(self.segmenter, method, picture.image, features, boxes.to(self.device))
-        scores, labels = match(regions.features, boxes, objectness)
+        scores, labels = match(regions.features, objectness)
+        rank = match.rank(scores, objectness)
+        scores = refine(method, boxes, regions.masks, scores, labels, rank, normalize(regions.features))
         if method.tighten:
-            boxes = tighten(boxes, regions.logits)
-        scores = refine(method, boxes, regions.masks, scores, labels, objectness, normalize(regions.features))
-        best = [index for index in scores.argsort(descending=True, stable=True)[:top_k].tolist() if scores[index] > 0]
+            boxes = tighten(boxes, regions.logits, match.margins[labels])
+        scores, kept = best_boxes(boxes, match.in_context(scores, labels), top_k, method.duplicate_iou)
         found = [
-            (scores[index].item(), classes[labels[index]], (boxes[index] * scale).tolist(), regions.logits[index])
-            for index in best
+            (score, classes[labels[index]], (boxes[index] * scale).tolist(), regions.logits[index])
+            for score, index in zip(scores.tolist(), kept.tolist(), strict=True)
+            if score > 0
         ]
         return {"found": found, "size_wh": picture.size_wh}
 

@@ -7,41 +7,40 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from ..proposal.suppression import suppress_duplicates
+from ..proposal.boxes import to_centres
+from ..proposal.suppression import best_boxes
 from .features import box_masks, hard_grid_masks, pool, soft_grid_masks
 from .method import Method
-from .segmenter import Segmenter
+from .segmenter import Segmenter, mask_boxes
 
 
 @dataclass
 class Regions:
-    """For each box: SAM2's logits and its estimate of their IoU, the mask on the feature grid, and its mean feature."""
+    """For each box: SAM2's logits, the mask on the feature grid, and its mean feature."""
 
     logits: Tensor
-    quality: Tensor
     masks: Tensor
     features: Tensor
 
 
 def describe(segmenter: Segmenter, method: Method, image: Image.Image, features: Tensor, boxes_xyxy: Tensor) -> Regions:
     """Boxes are fractions of the picture, and `features` is its (row, column, channel) map."""
-    logits, quality = segmenter.masks_for_boxes(segmenter.encode(image), boxes_xyxy)
+    logits, _ = segmenter.masks_for_boxes(segmenter.encode(image), boxes_xyxy)
     masks = (
         soft_grid_masks(logits, boxes_xyxy, method.grid) if method.soft_masks else hard_grid_masks(logits, method.grid)
     )
-    return Regions(logits.cpu(), quality.cpu(), masks.cpu(), pool(features, masks).cpu())
+    return Regions(logits.cpu(), masks.cpu(), pool(features, masks).cpu())
 
 
-def example_features(
+def describe_examples(
     segmenter: Segmenter, method: Method, image: Image.Image, features: Tensor, boxes_xyxy: Tensor
-) -> Tensor:
-    """The features of example boxes. The paper drops an example whose mask vanishes; here its box stands in."""
+) -> tuple[Tensor, Tensor]:
+    """Example boxes' features and margins. The paper drops an example whose mask vanishes; here its box stands in."""
     regions = describe(segmenter, method, image, features, boxes_xyxy)
-    return torch.where(
-        regions.masks.flatten(1).any(1)[:, None],
-        regions.features,
-        pool(features, box_masks(boxes_xyxy, method.grid)).cpu(),
-    )
+    under_boxes = pool(features, box_masks(boxes_xyxy, method.grid)).cpu()
+    drawn, tight = (to_centres(boxes)[:, 2:] for boxes in (boxes_xyxy.cpu(), mask_boxes(regions.logits)))
+    margins = (drawn / tight.clamp(min=1e-3)).log().clamp(-0.1, 0.4).mean(1)
+    return torch.where(regions.masks.flatten(1).any(1)[:, None], regions.features, under_boxes), margins
 
 
 def background_features(features: Tensor, boxes_xyxy: Tensor, clusters: int = 16) -> Tensor:
@@ -57,4 +56,4 @@ def background_features(features: Tensor, boxes_xyxy: Tensor, clusters: int = 16
 
 def shortlist(boxes_xyxy: Tensor, promise: Tensor, count: int) -> Tensor:
     """The candidates that are worth a mask, in their own order. Near-copies of a better one wait their turn."""
-    return suppress_duplicates(boxes_xyxy, promise.clamp(min=1e-9), count, 0.5)[1].sort().values
+    return best_boxes(boxes_xyxy, promise.clamp(min=1e-9), count, 0.5)[1].sort().values

@@ -169,8 +169,14 @@ def mask_boxes(logits: Tensor) -> Tensor:
     return torch.stack([left, top, 1 - right, 1 - bottom], 1)
 
 
-def tighten(boxes_xyxy: Tensor, logits: Tensor) -> Tensor:
-    """Move each box most of the way to its mask's box, unless the mask is plainly of something else."""
+def tighten(boxes_xyxy: Tensor, logits: Tensor, margins: Tensor | None = None) -> Tensor:
+    """Move each box most of the way to its mask's box, unless the mask is plainly of something else.
+
+    `margins` first enlarges the masks' boxes, each side by the exponential of its entry.
+    """
     tight = mask_boxes(logits)
     agrees = (tight[:, 2:] > tight[:, :2]).all(1) & (iou(tight, boxes_xyxy) > 0.6)
+    if margins is not None:
+        growth = (tight[:, 2:] - tight[:, :2]) * margins[:, None].expm1() / 2
+        tight = (tight + torch.cat([-growth, growth], 1)).clamp(0, 1)
     return torch.where(agrees[:, None], boxes_xyxy.lerp(tight, 0.6), boxes_xyxy)

@@ -18,7 +18,7 @@ from ..proposal.picture_pipeline import CORNERS
 
 FORMAT_VERSION = 1
 _HEADER = "pfrpn_support_set"
-_TENSORS = ("features", "sizes", "background")
+_TENSORS = ("features", "margins", "background")
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,14 +28,14 @@ class SupportSet:
     Attributes:
         labels: Each example's class.
         features: (example, channel).
-        sizes: (example, 2), width and height as fractions of the picture.
+        margins: (example,), the logarithm of how much larger the box's sides are than its mask's.
         background: (region, channel), features of the rest of the examples' pictures.
         encoding: The checkpoints and settings that made the features.
     """
 
     labels: list[str]
     features: Tensor
-    sizes: Tensor
+    margins: Tensor
     background: Tensor
     encoding: dict[str, Any]
 
@@ -55,8 +55,8 @@ class SupportSet:
 
     def __add__(self, other: "SupportSet") -> "SupportSet":
         other.check_encoding(self.encoding)
-        features, sizes, background = (torch.cat([getattr(self, name), getattr(other, name)]) for name in _TENSORS)
-        return SupportSet(self.labels + other.labels, features, sizes, background, self.encoding)
+        features, margins, background = (torch.cat([getattr(self, name), getattr(other, name)]) for name in _TENSORS)
+        return SupportSet(self.labels + other.labels, features, margins, background, self.encoding)
 
     def save(self, path: str | Path) -> None:
         path = Path(path)
@@ -77,8 +77,8 @@ class SupportSet:
                 header = json.loads((file.metadata() or {})[_HEADER])
                 if header["format_version"] > FORMAT_VERSION:
                     raise DataError(f"{path} has format {header['format_version']}; upgrade pfrpn to open it")
-                features, sizes, background = (file.get_tensor(name).clone() for name in _TENSORS)
-                return cls(header["labels"], features, sizes, background, header["encoding"])
+                features, margins, background = (file.get_tensor(name).clone() for name in _TENSORS)
+                return cls(header["labels"], features, margins, background, header["encoding"])
         except (SafetensorError, KeyError) as error:
             raise DataError(f"{path}: not a support set, or a damaged one") from error
 

@@ -114,7 +114,9 @@ class ReleaseAdapter(nn.Module):
             *(projection(cells).chunk(pieces, -1) for projection in (pool.q_proj, pool.k_proj, pool.v_proj)),
             strict=True,
         )
-        memory = self.memory_proj(pool.proj(torch.cat([attend(q, k, v, pool.heads // pieces) for q, k, v in parts], -1)))
+        memory = self.memory_proj(
+            pool.proj(torch.cat([attend(q, k, v, pool.heads // pieces) for q, k, v in parts], -1))
+        )
         for layer in self.layers:
             tokens = layer(tokens, memory)
         return self.out_proj(tokens)

@@ -105,7 +105,9 @@ class _Pairs:
     def score_terms(self, ignored_boxes: Tensor, config: PFRPNConfig) -> dict[str, Tensor]:
         boxes, truth, logits = self.boxes.detach(), to_corners(self.truth), self.stage.logits[..., 0]
         overlap = iou(to_corners(boxes), truth)
-        wanted = torch.zeros_like(logits).index_put(self.chosen, overlap * self.sureness * self.fit[self.chosen] ** 0.25)
+        wanted = torch.zeros_like(logits).index_put(
+            self.chosen, overlap * self.sureness * self.fit[self.chosen] ** 0.25
+        )
         offset = (self.stage.boxes.detach()[:, :, None, :2] - ignored_boxes[:, None, :, :2]).abs()
         ignored = (offset < ignored_boxes[:, None, :, 2:] / 2).all(-1).any(-1)
         focus = (logits.sigmoid() - wanted).square() * torch.where(self.fit > 0, 1, config.background_weight * ~ignored)

@@ -11,7 +11,7 @@ from transformers.image_processing_utils import BaseImageProcessor
 from .boxes import to_centres, to_corners
 from .pictures import load_picture
 from .pixels import pad_batch, resized_pixels
-from .suppression import suppress_duplicates
+from .suppression import best_boxes
 
 RELEASE_SIZE = {"shortest_edge": 800, "longest_edge": 1333}
 
@@ -88,10 +88,7 @@ class PFRPNImageProcessor(BaseImageProcessor):
         results = []
         all_boxes = to_corners(outputs["pred_boxes"].detach().float().cpu()).clamp(0, 1)
         for image, (boxes, scores) in enumerate(zip(all_boxes, outputs["scores"].detach().float().cpu(), strict=True)):
-            if self.duplicate_iou is None:
-                scores, kept = scores.topk(min(top_k, len(scores)))
-            else:
-                scores, kept = suppress_duplicates(boxes, scores, top_k, self.duplicate_iou)
+            scores, kept = best_boxes(boxes, scores, top_k, self.duplicate_iou)
             scores, boxes = scores[scores >= threshold], boxes[kept][scores >= threshold]
             if target_sizes is not None:
                 boxes = boxes * torch.as_tensor(target_sizes[image]).cpu().flip(0).repeat(2)

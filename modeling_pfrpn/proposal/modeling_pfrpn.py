@@ -244,7 +244,9 @@ class PFRPNForObjectDetection(stock.GroundingDinoPreTrainedModel):
         if labels is not None:
             with torch.autocast(memory.device.type, enabled=False):
                 if config.dense:
-                    losses = dense_loss(cells, start.boxes.detach(), stages, steps[:, int(config.use_adapter)], levels, labels, config)
+                    losses = dense_loss(
+                        cells, start.boxes.detach(), stages, steps[:, int(config.use_adapter)], levels, labels, config
+                    )
                 else:
                     denoised = {prefix: layer.slice(0, extra) for prefix, layer in zip(prefixes, layers, strict=True)}
                     targets = [label["boxes"].float() for label in labels]

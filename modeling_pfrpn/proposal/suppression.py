@@ -5,12 +5,16 @@ import torch
 from torch import Tensor
 
 
-def suppress_duplicates(boxes_xyxy: Tensor, scores: Tensor, top_k: int, start_iou: float) -> tuple[Tensor, Tensor]:
-    """Soft-NMS: the scores and indices of the best `top_k` boxes, best first. Boxes of no area are dropped.
+def best_boxes(boxes_xyxy: Tensor, scores: Tensor, top_k: int, start_iou: float | None) -> tuple[Tensor, Tensor]:
+    """The scores and indices of the best `top_k` boxes, best first, after soft-NMS if there is a `start_iou`.
 
     Each chosen box lowers the others' scores, from not at all at `start_iou` to zero for an exact copy. An object's
     second answer so ranks below other objects' first, but still fills a place that nothing else wants.
+    Boxes of no area are dropped.
     """
+    if start_iou is None:
+        best_scores, order = scores.sort(descending=True, stable=True)
+        return best_scores[:top_k], order[:top_k]
     left, top, right, bottom = np.ascontiguousarray(boxes_xyxy.numpy().T)
     areas = (right - left) * (bottom - top)
     remaining = np.where(areas > 0, scores.numpy(), 0)

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from .suppression import suppress_duplicates
+from .suppression import best_boxes
 
 OVERLAP = 0.25
 SEAM_MARGIN = 0.01
@@ -49,5 +49,5 @@ def merge_tiles(results: list[dict[str, Tensor]], windows: list[Window], top_k: 
         all_boxes.append(boxes[kept])
         all_scores.append(result["scores"][kept])
     boxes = torch.cat(all_boxes)
-    scores, kept = suppress_duplicates(boxes, torch.cat(all_scores), top_k, MERGE_IOU)
+    scores, kept = best_boxes(boxes, torch.cat(all_scores), top_k, MERGE_IOU)
     return {"scores": scores, "boxes": boxes[kept]}
