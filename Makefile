@@ -27,3 +27,22 @@ lint: install
 benchmark: install
 	$(BIN)/python -m scripts.benchmark.speed
 	$(BIN)/python -m scripts.benchmark.scale
+
+# COCO, VOC and IMAGENET are folders of Parquet files. Every step carries on where it stopped.
+LABEL = $(LAUNCH) -m pfrpn pseudo-label --dtype bfloat16 --output $@
+
+runs/labels/coco/train.parquet: | install
+	$(LABEL) $(COCO) --method segments
+
+runs/labels/voc/train.parquet: | install
+	$(LABEL) $(VOC) --method segments
+
+runs/stage1/model.safetensors: runs/labels/coco/train.parquet runs/labels/voc/train.parquet
+	$(LAUNCH) scripts/train.py configs/default/stage1.yaml --output_dir $(@D)
+
+runs/self-labels/imagenet.parquet: runs/stage1/model.safetensors
+	$(LABEL) $(IMAGENET) --set boxes_column=null --model runs/stage1
+
+default-model: runs/self-labels/imagenet.parquet
+	$(LAUNCH) scripts/train.py configs/default/stage2.yaml --output_dir runs/stage2
+	$(BIN)/python scripts/package_model.py runs/stage1 runs/stage2

@@ -1,6 +1,7 @@
-"""python scripts/package_model.py RUN_DIR: make a finished run the default model.
+"""python scripts/package_model.py RUN_DIR...: make the mean of these runs' weights the default model.
 
-Only the trained part is kept, in float16. The backbone is loaded by name, so it must still be the stock one.
+The last run gives the settings. Only the trained part is kept, in float16: the backbone is loaded by name, so it
+must still be the stock one.
 """
 
 import sys
@@ -16,12 +17,14 @@ INPUT_SIDE = 512
 """Larger than in training, which is cheaper at 448: small objects gain more than large ones lose."""
 
 
-def package(run: Path, folder: Path) -> None:
-    model = PFRPNForObjectDetection.from_pretrained(run)
+def package(runs: list[str], folder: Path) -> None:
+    models = [PFRPNForObjectDetection.from_pretrained(run) for run in runs]
+    model, states = models[-1], [model.state_dict() for model in models]
+    model.load_state_dict({name: torch.stack([state[name] for state in states]).double().mean(0) for name in states[0]})
     config, trained = model.config, model.backbone.state_dict()
     model.load_stock_backbone()
     if not all(torch.equal(value, trained[name]) for name, value in model.backbone.state_dict().items()):
-        sys.exit(f"{run}: the backbone was trained, so it cannot be left out")
+        sys.exit("the backbone was trained, so it cannot be left out")
     folder.mkdir(parents=True, exist_ok=True)
     weights = {
         name: value.half().contiguous()
@@ -40,4 +43,4 @@ def package(run: Path, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    package(Path(sys.argv[1]), Path(DEFAULT_MODEL))
+    package(sys.argv[1:], Path(DEFAULT_MODEL))

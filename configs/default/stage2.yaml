@@ -4,7 +4,7 @@ model:
   start_from: runs/stage1
   backbone: null
   config: {anchored_queries: true, centerness_score_share: 0.3}
-  processor: {duplicate_iou: 0.7}
+  processor: {duplicate_iou: 0.75}
 train:
   - path: runs/labels/coco
     weight: 0.36

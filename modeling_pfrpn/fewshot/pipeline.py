@@ -19,9 +19,11 @@ from .matching import MATCHERS, CosineMatcher
 from .method import Method, load_method
 from .precomputed import PrecomputedProposals
 from .refinement import refine
-from .regions import background_features, describe, describe_examples, shortlist
+from .regions import background_features, describe, describe_examples, look_alikes, shortlist
 from .segmenter import Segmenter, tighten
 from .support import SupportSet, is_saved_set, read_examples
+
+LIKELY_OBJECT = 0.45
 
 
 class FewShotPipeline(PicturePipeline):
@@ -101,10 +103,16 @@ class FewShotPipeline(PicturePipeline):
         picture, record = record.open(self.needed_side())
         boxes = (torch.tensor(record.boxes) / torch.tensor(picture.size_wh * 2)).float().to(self.device)
         kept = [index for index, crowd in enumerate(record.crowd) if not crowd]
-        features = self._features(picture, self.proposer.run_batch([picture], top_k=1)[0] if self._one_pass else {})
+        proposed = self.proposer.run_batch([picture])[0]
+        features = self._features(picture, proposed)
         pooled, margins = describe_examples(self.segmenter, self.method, picture.image, features, boxes[kept])
-        labels = [record.labels[index] for index in kept]
-        return SupportSet(labels, pooled, margins, background_features(features, boxes).cpu(), self.method.encoding)
+        others = (proposed["boxes"][proposed["scores"] > LIKELY_OBJECT] / torch.tensor(picture.size_wh * 2)).to(
+            self.device
+        )
+        background = background_features(features, torch.cat([boxes, look_alikes(features, others, pooled)]))
+        return SupportSet(
+            [record.labels[index] for index in kept], pooled, margins, background.cpu(), self.method.encoding
+        )
 
     def _features(self, picture: Picture, proposed: dict[str, Tensor]) -> Tensor:
         if self._one_pass and "features" in proposed:

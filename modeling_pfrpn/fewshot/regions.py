@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn.functional import one_hot
+from torch.nn.functional import normalize, one_hot
 
 from ..proposal.boxes import to_centres
 from ..proposal.suppression import best_boxes
@@ -41,6 +41,12 @@ def describe_examples(
     drawn, tight = (to_centres(boxes)[:, 2:] for boxes in (boxes_xyxy.cpu(), mask_boxes(regions.logits)))
     margins = (drawn / tight.clamp(min=1e-3)).log().clamp(-0.1, 0.4).mean(1)
     return torch.where(regions.masks.flatten(1).any(1)[:, None], regions.features, under_boxes), margins
+
+
+def look_alikes(features: Tensor, boxes_xyxy: Tensor, examples: Tensor) -> Tensor:
+    """The boxes whose contents resemble an example: likely instances that nobody boxed, and so not background."""
+    pooled = pool(features, box_masks(boxes_xyxy, len(features)))
+    return boxes_xyxy[(normalize(pooled) @ normalize(examples).to(pooled.device).T).amax(1) > 0.5]
 
 
 def background_features(features: Tensor, boxes_xyxy: Tensor, clusters: int = 16) -> Tensor:
