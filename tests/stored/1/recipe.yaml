@@ -1,0 +1,21 @@
+model:
+  config:
+    formulation: paper
+    dense: true
+    backbone_config:
+      {model_type: dinov2, hidden_size: 4, image_size: 28, num_hidden_layers: 1, num_attention_heads: 1, out_indices: [1]}
+    d_model: 16
+    num_queries: 10
+    num_training_queries: 10
+    encoder_layers: 1
+    encoder_ffn_dim: 16
+    encoder_attention_heads: 2
+    decoder_layers: 1
+    decoder_ffn_dim: 16
+    decoder_attention_heads: 2
+  processor: {size: {height: 64, width: 64}, antialias: true, duplicate_iou: 0.5}
+train:
+  - path: examples/labels.json
+rates: {decoder.layers|selection: 1}
+muon: true
+training: {max_steps: 4, per_device_train_batch_size: 2, learning_rate: 1e-2, logging_steps: 1, save_steps: 2, save_total_limit: 2, use_cpu: true, report_to: none}
