@@ -4,6 +4,8 @@ The last run gives the settings. Only the trained part is kept, in float16: the 
 must still be the stock one.
 """
 
+import argparse
+import json
 import sys
 from pathlib import Path
 
@@ -17,7 +19,7 @@ INPUT_SIDE = 512
 """Larger than in training, which is cheaper at 448: small objects gain more than large ones lose."""
 
 
-def package(runs: list[str], folder: Path) -> None:
+def package(runs: list[str], folder: Path, recall: Path | None = None) -> None:
     models = [PFRPNForObjectDetection.from_pretrained(run) for run in runs]
     model, states = models[-1], [model.state_dict() for model in models]
     model.load_state_dict({name: torch.stack([state[name] for state in states]).double().mean(0) for name in states[0]})
@@ -35,6 +37,7 @@ def package(runs: list[str], folder: Path) -> None:
     config.preprocessing["size"] = {"height": INPUT_SIDE, "width": INPUT_SIDE}
     processor = PFRPNImageProcessor(**config.preprocessing)
     config.stores_backbone = False
+    config.training_summary["recall"] = recall and json.loads(recall.read_bytes())
     # This folder's code is the package itself.
     vars(config).pop("auto_map", None)
     config.to_json_file(folder / "config.json")
@@ -43,4 +46,8 @@ def package(runs: list[str], folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    package(sys.argv[1:], Path(DEFAULT_MODEL))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", nargs="+")
+    parser.add_argument("--recall", type=Path, help="what `pfrpn evaluate --json` printed, for the model card")
+    arguments = parser.parse_args()
+    package(arguments.runs, Path(DEFAULT_MODEL), arguments.recall)

@@ -69,6 +69,7 @@ def test_coco_as_tools_save_it(change, prefix, tmp_path):
     [
         (lambda image, box, classes: box.update(image_id=7), "entry 1 of annotations: no image has the id 7"),
         (lambda image, box, classes: box.update(category_id=7), "no category has the id 7"),
+        (lambda image, box, classes: image.update(width=float("inf")), "entry 1 of images"),
         (lambda image, box, classes: box.pop("bbox"), "no 'bbox'"),
         (lambda image, box, classes: box.update(bbox=[1, 2, 3]), "four numbers"),
         (lambda image, box, classes: box.update(bbox=[150, 60, 200, 100]), "read as xywh, lies outside"),

@@ -28,7 +28,7 @@ def test_two_visitors_label_apart(detector, tmp_path):
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
 
         def visit(pictures, where, name):
-            page = browser.new_context(viewport={"width": 1280, "height": 860}).new_page()
+            page = browser.new_context(viewport={"width": 1280, "height": 920}).new_page()
             page.route(
                 lambda url: not url.startswith(app.local_url),
                 lambda route: (outside.append(route.request.url), route.abort()),
@@ -53,7 +53,7 @@ def test_two_visitors_label_apart(detector, tmp_path):
             with first.expect_download() as download:
                 link.click()
             download.value.save_as(tmp_path / download.value.suggested_filename)
-        first.screenshot(path=os.environ.get("PFRPN_SCREENSHOT", tmp_path / "page.png"))
+        first.screenshot(path=os.environ.get("PFRPN_SCREENSHOT", tmp_path / "page.png"), full_page=True)
     app.close()
     assert app.local_url.startswith("http://127.0.0.1:") and not app.analytics_enabled and outside == []
     assert SupportSet.load(tmp_path / "support.safetensors").labels == ["coin"]

@@ -84,6 +84,14 @@ def test_an_unknown_key_is_an_error(key):
         load_recipe(SMOKE, [f"--{key}", "1"])
 
 
+def test_quoted_numbers_and_switches_mean_what_they_say():
+    recipe = load_recipe(
+        SMOKE, ["--max_steps='7'", "--learning_rate='1e-4'", "--bf16=no", "--model.config.use_adapter='false'"]
+    )
+    found = [recipe.training[key] for key in ("max_steps", "learning_rate", "bf16")]
+    assert [*found, recipe.model.config["use_adapter"]] == [7, 1e-4, False, False]
+
+
 def test_the_papers_rates_train_what_the_release_trains():
     rates = freeze(
         model := small_model("paper", backbone="swin"), load_recipe(ROOT / "configs/paper/swin-b.yaml").rates

@@ -88,8 +88,8 @@ def build_page(detector: FewShotPipeline) -> gr.Blocks:
                     lowest = gr.Slider(0, 1, CONFIDENT, step=0.01, label="Lowest proposal score")
                 view = gr.Image(label="Proposals", interactive=False, format="jpeg", buttons=[], elem_id="proposals")
             with gr.Column():
-                with gr.Row(equal_height=True):
-                    label = gr.Textbox(label="Name of the selected box")
+                label = gr.Textbox(label="Name of the selected box")
+                with gr.Row():
                     add, clear = gr.Button("Add example", variant="primary"), gr.Button("Clear examples")
                 with gr.Row():
                     examples = gr.Textbox(label="Examples", interactive=False)
@@ -97,6 +97,7 @@ def build_page(detector: FewShotPipeline) -> gr.Blocks:
                 gallery = gr.Gallery(
                     label="Detections",
                     columns=2,
+                    height=310,
                     format="jpeg",
                     object_fit="contain",
                     interactive=False,

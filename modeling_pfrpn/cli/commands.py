@@ -10,6 +10,7 @@ from importlib.metadata import version
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from transformers.utils import logging
 
 from modeling_pfrpn import (
@@ -51,9 +52,11 @@ def _batch_size(arguments: Namespace) -> int:
 
 def _load(name: str | None, dtype: str = "float32") -> tuple[PFRPNForObjectDetection, PFRPNImageProcessor]:
     folder = resolve_model(name)
-    return PFRPNForObjectDetection.from_pretrained(
-        folder, dtype=getattr(torch, dtype)
-    ), PFRPNImageProcessor.from_pretrained(folder)
+    try:
+        model = PFRPNForObjectDetection.from_pretrained(folder, dtype=getattr(torch, dtype))
+    except SafetensorError as error:
+        raise DataError(f"{folder}: the weights are damaged: {error}") from error
+    return model, PFRPNImageProcessor.from_pretrained(folder)
 
 
 def _pipeline(kind: Any, arguments: Namespace, **options: Any) -> Any:

@@ -1,5 +1,6 @@
 """Model-made boxes for a source's pictures, written as a Parquet source."""
 
+import glob
 import io
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
@@ -88,8 +89,8 @@ def pseudo_label(source: Source, output: Path, segmenter: Segmenter, method: Met
         raise DataError(f"{output}: the output's name must end in .parquet")
     if output.exists() and b"model_labelled_by" not in (pyarrow.parquet.read_schema(output).metadata or {}):
         raise DataError(f"{output} exists and was not written by pseudo-label; choose another name")
-    if output.exists() and Path(source.path).exists() and output.samefile(source.path):
-        raise DataError(f"{output} is the input; choose another name")
+    if source.resolved_format == "hub" and any(output.resolve().is_relative_to(Path(place).resolve()) for place in (source.path, *glob.glob(source.path))):
+        raise DataError(f"{output} is, or would become, part of the input; write it elsewhere")
     with Job(output, [asdict(source), labeller]) as job:
         job.run(source.records(), lambda batch: [label_picture(*pair, segmenter, method) for pair in batch], 512)
         if job.processes.rank == 0:

@@ -175,6 +175,9 @@ class PFRPNForObjectDetection(stock.GroundingDinoPreTrainedModel):
             complete_repository(self.config, Path(save_directory))
 
     def train(self, mode: bool = True) -> Any:
+        """Forget what training makes untrue: the measured recall, and that the backbone is the stock one."""
+        if mode and self.config.training_summary:
+            self.config.training_summary.pop("recall", None)
         if mode and any(parameter.requires_grad for parameter in self.backbone.parameters()):
             self.loaded_backbone = None
         return super().train(mode)

@@ -37,7 +37,11 @@ def model_card(config: PFRPNConfig) -> str:
     summary = config.training_summary or {}
     sections = [CARD]
     for key, title in {"recall": "Measured recall", "data": "Training data", "settings": "Settings"}.items():
-        body = yaml.safe_dump(summary[key], sort_keys=False, width=100) if summary.get(key) else "Not recorded.\n"
+        body = (
+            yaml.safe_dump(summary[key], sort_keys=False, default_flow_style=None, width=110)
+            if summary.get(key)
+            else "Not recorded.\n"
+        )
         # An indented block shows any name in it as plain text.
         sections.append(f"## {title}\n\n" + "".join(f"    {line}\n" for line in body.splitlines()))
     return "\n".join([*sections, _MARK])

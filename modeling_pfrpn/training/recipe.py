@@ -52,8 +52,8 @@ class Recipe:
     training: dict[str, Any] = field(default_factory=dict)
 
 
-def _field_names(kind: Any) -> set[str]:
-    return {entry.name for entry in dataclasses.fields(kind)}
+def _fields(kind: Any) -> dict[str, Any]:
+    return {entry.name: entry.type for entry in dataclasses.fields(kind)}
 
 
 def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -75,7 +75,7 @@ def _read_with_bases(path: Path, chain: tuple[Path, ...] = ()) -> dict[str, Any]
 
 def _override(values: dict[str, Any], dotted: str, text: str) -> None:
     keys = dotted.replace("-", "_").split(".")
-    if keys[0] not in _field_names(Recipe) and keys[0] in _field_names(TrainingArguments):
+    if keys[0] not in _fields(Recipe) and keys[0] in _fields(TrainingArguments):
         keys.insert(0, "training")
     place: Any = values
     try:
@@ -101,13 +101,19 @@ def load_recipe(path: str | Path, overrides: Sequence[str] = ()) -> Recipe:
             text = words.pop(0) if words and not words[0].startswith("--") else "true"
         _override(values, key[2:], text)
     recipe = validated(Recipe, values, path)
-    for section, given, known in (
-        ("training", recipe.training, _field_names(TrainingArguments)),
-        ("model.config", recipe.model.config, _field_names(PFRPNConfig)),
-        ("model.processor", recipe.model.processor, {"size", "antialias", "duplicate_iou"}),
+    for section, given, kinds in (
+        ("training", recipe.training, _fields(TrainingArguments)),
+        ("model.config", recipe.model.config, _fields(PFRPNConfig)),
+        ("model.processor", recipe.model.processor, {"size": None, "antialias": bool, "duplicate_iou": float | None}),
     ):
-        if unknown := sorted(given.keys() - known):
-            raise DataError(f"{path}: {section}.{unknown[0]}: unknown key")
+        for key, value in given.items():
+            if key not in kinds:
+                raise DataError(f"{path}: {section}.{key}: unknown key")
+            # Transformers would take the text "false" for true.
+            if isinstance(value, str) and kinds[key] in (bool, int, float, bool | None, int | None, float | None):
+                given[key] = validated(kinds[key], value, f"{path}: {section}.{key}")
+    if not (recipe.model.start_from or recipe.model.backbone or recipe.model.config):
+        raise DataError(f"{path}: model needs a start_from, a backbone or a config")
     if not any(source.weight > 0 for source in recipe.train):
         raise DataError(f"{path}: train needs a source with a weight above zero")
     return recipe

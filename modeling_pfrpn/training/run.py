@@ -195,7 +195,9 @@ def train(recipe: Recipe) -> ProposalTrainer:
     """Run the recipe, or what is left of it, and save the model in its `output_dir`."""
     trainer, checkpoint = build_trainer(recipe)
     trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
-    if recipe.validation and trainer.args.load_best_model_at_end:
+    if recipe.validation and (
+        trainer.args.load_best_model_at_end or "recall" not in trainer.model.config.training_summary
+    ):
         trainer.evaluate()
     trainer.save_model()
     return trainer

@@ -33,7 +33,7 @@ def _read_file(file: Path, namesakes: list[Path], find: PictureFinder) -> Record
     try:
         root = ElementTree.parse(file).getroot()
         size = [round(float(root.findtext(f"size/{side}", "").strip() or 0)) for side in ("width", "height")]
-    except (ElementTree.ParseError, ValueError) as error:
+    except (ElementTree.ParseError, ValueError, OverflowError) as error:
         raise DataError(f"{file}: not valid VOC XML: {error}") from error
     # Files get renamed in pairs while the name inside stays, so a picture of the same name comes first.
     image = namesakes[0] if len(namesakes) == 1 else find((root.findtext("filename") or file.stem).strip())
