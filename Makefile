@@ -41,7 +41,7 @@ runs/stage1/model.safetensors: runs/labels/coco/train.parquet runs/labels/voc/tr
 	$(LAUNCH) scripts/train.py configs/default/stage1.yaml --output_dir $(@D)
 
 runs/self-labels/imagenet.parquet: runs/stage1/model.safetensors
-	$(LABEL) $(IMAGENET) --set boxes_column=null --model runs/stage1
+	$(LABEL) $(IMAGENET) --model runs/stage1
 
 default-model: runs/self-labels/imagenet.parquet
 	$(LAUNCH) scripts/train.py configs/default/stage2.yaml --output_dir runs/stage2

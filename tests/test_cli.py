@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 
+import datasets
 import numpy as np
 import pyarrow.parquet
 import pytest
@@ -219,6 +220,16 @@ def test_pseudo_labels_are_marked_and_readable(method, source, given, tmp_path, 
     assert marks == {True, not given} and method.encode() in table.schema.metadata[b"model_labelled_by"]
     assert max(len(record.open()[1].boxes) for record in Source(tmp_path / "out.parquet").records()) >= 20
     assert cli("pseudo-label", tmp_path, "--output", tmp_path / "out.parquet")[0] == 1
+
+
+def test_pseudo_labelling_classification_data_carries_on(tiny, tmp_path, cli, worked_on, monkeypatch):
+    rows = datasets.Dataset.from_list([{"image": Image.open(path).copy(), "label": 7} for path in (CAT, COINS)])
+    rows.to_parquet(tmp_path / "in.parquet")
+    words = ["pseudo-label", tmp_path / "in.parquet", "--model", tiny, "--output", tmp_path / "out.parquet"]
+    with monkeypatch.context() as patch:
+        patch.setattr(pyarrow.parquet, "ParquetWriter", lambda *_: open(tmp_path / "no/room"))  # noqa: SIM115
+        assert cli(*words)[0] == 1
+    assert cli(*words)[0] == 0 and len(worked_on) == pyarrow.parquet.read_table(tmp_path / "out.parquet").num_rows == 2
 
 
 def test_explain_draws_each_step(tiny, tmp_path, cli):

@@ -237,6 +237,14 @@ def test_two_processes_survive_a_kill_and_score_as_one(tmp_path):
     )
 
 
+@pytest.mark.parametrize("name", ["annotations.json", "deep/a.txt", "boxes.csv"])
+def test_unread_annotations_are_not_taught_as_background(name, tmp_path):
+    (tmp_path / "deep").mkdir(), (tmp_path / name).touch(), (tmp_path / "a.jpg").touch()
+    with pytest.raises(DataError, match="no objects"):
+        next(fresh_samples(TrainingSource(tmp_path), PROCESSOR, 0))
+    assert next(fresh_samples(TrainingSource(tmp_path, "images"), PROCESSOR, 0))
+
+
 def test_a_non_finite_loss_names_its_pictures(tmp_path):
     trainer, _ = build_trainer(smoke(tmp_path))
     trainer.model.embedding.data.fill_(float("nan"))

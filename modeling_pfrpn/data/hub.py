@@ -52,6 +52,11 @@ def _lookup(row: Any, column: str) -> Any:
     return row
 
 
+def has_column(source: "Source", column: str) -> bool:
+    features = _open(source).features
+    return not features or _lookup(features, column) is not None
+
+
 def stream_records(source: "Source", shuffle_seed: int | None = None) -> Iterator[Record]:
     """One pass over the rows. Pictures stay encoded."""
     rows = _open(source)

@@ -50,7 +50,11 @@ class Source:
             return "yolo"
         if not path.is_dir():
             return "hub"
-        if (path / "data.yaml").exists() or (path / "labels").is_dir() or (path / "classes.txt").exists():
+        if (
+            (path / "data.yaml").exists()
+            or (path / "classes.txt").exists()
+            or any((folder / "labels").is_dir() for folder in (path, path / "train"))
+        ):
             return "yolo"
         if (path / "Annotations").is_dir() or any(path.glob("*.xml")):
             return "voc"

@@ -3,7 +3,7 @@
 import glob
 import io
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import box_iou
 
+from ..data.hub import has_column
 from ..data.masks import encode_mask
 from ..data.records import DataError, Record
 from ..data.sources import Source
@@ -89,8 +90,16 @@ def pseudo_label(source: Source, output: Path, segmenter: Segmenter, method: Met
         raise DataError(f"{output}: the output's name must end in .parquet")
     if output.exists() and b"model_labelled_by" not in (pyarrow.parquet.read_schema(output).metadata or {}):
         raise DataError(f"{output} exists and was not written by pseudo-label; choose another name")
-    if source.resolved_format == "hub" and any(output.resolve().is_relative_to(Path(place).resolve()) for place in (source.path, *glob.glob(source.path))):
+    if source.resolved_format == "hub" and any(
+        output.resolve().is_relative_to(Path(place).resolve()) for place in (source.path, *glob.glob(source.path))
+    ):
         raise DataError(f"{output} is, or would become, part of the input; write it elsewhere")
+    if (
+        source.resolved_format == "hub"
+        and source.boxes_column == Source.boxes_column
+        and not has_column(source, "objects")
+    ):
+        source = replace(source, boxes_column=None)  # Classification data.
     with Job(output, [asdict(source), labeller]) as job:
         job.run(source.records(), lambda batch: [label_picture(*pair, segmenter, method) for pair in batch], 512)
         if job.processes.rank == 0:

@@ -43,7 +43,7 @@ class FeatureCache:
 
     def __init__(self, root: Path, model: PFRPNForObjectDetection, processor: PFRPNImageProcessor) -> None:
         self.root, self.processor = root, processor
-        checksum = sum(parameter.double().abs().sum().item() for parameter in model.backbone.parameters())
+        checksum = sum(parameter.cpu().double().abs().sum().item() for parameter in model.backbone.parameters())
         self.backbone = [f"{checksum:.3f}", list(model.backbone.out_features)]
 
     def folder(self, source: TrainingSource) -> Path:

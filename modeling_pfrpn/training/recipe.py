@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from transformers import TrainingArguments
 
@@ -111,7 +111,7 @@ def load_recipe(path: str | Path, overrides: Sequence[str] = ()) -> Recipe:
                 raise DataError(f"{path}: {section}.{key}: unknown key")
             # Transformers would take the text "false" for true.
             if isinstance(value, str) and kinds[key] in (bool, int, float, bool | None, int | None, float | None):
-                given[key] = validated(kinds[key], value, f"{path}: {section}.{key}")
+                given[key] = validated(cast(type, kinds[key]), value, f"{path}: {section}.{key}")
     if not (recipe.model.start_from or recipe.model.backbone or recipe.model.config):
         raise DataError(f"{path}: model needs a start_from, a backbone or a config")
     if not any(source.weight > 0 for source in recipe.train):
