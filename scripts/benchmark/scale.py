@@ -57,7 +57,8 @@ def commands(folder: Path) -> None:
         (many := folder / str(count)).mkdir()
         for number in range(count):
             shutil.copy(COINS, many / f"{number}.jpg")
-        command(f"`propose`, {count:,} files", "-m", "pfrpn", "propose", many, "--output", folder / f"{count}.json")
+        words = ["propose", many, "--backend", "openvino", "--output", folder / f"{count}.json"]
+        command(f"`propose --backend openvino`, {count:,} files", "-m", "pfrpn", *words)
 
 
 def pipelines(folder: Path) -> None:
