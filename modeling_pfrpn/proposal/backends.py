@@ -48,17 +48,17 @@ def weights_digest(model: nn.Module) -> str:
     return f"{digest:08x}"
 
 
-def _require(package: str, extra: str) -> Any:
+def _require(package: str) -> None:
     if importlib.util.find_spec(package) is None:
+        extra = "openvino" if package == "openvino" else "onnx"
         raise ImportError(f"this needs {package}: install pfrpn with its '{extra}' extra")
-    return importlib.import_module(package)
 
 
 def export_onnx(
     network: nn.Module, path: Path, size_hw: tuple[int, ...], outputs: tuple[str, ...] | None = None
 ) -> None:
     """Write one float32 file that takes `pixel_values` of shape (1, 3, height, width)."""
-    _require("onnxscript", "onnx")
+    _require("onnxscript")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings(action="ignore"):
         network, example = copy.deepcopy(network).float().cpu().eval(), (torch.zeros(1, 3, *size_hw),)
@@ -74,7 +74,7 @@ def export_onnx(
 
 
 def _onnxruntime(path: Path) -> Callable[[np.ndarray], Any]:
-    runtime = _require("onnxruntime", "onnx")
+    runtime = importlib.import_module("onnxruntime")
     runtime.disable_telemetry_events()
     options = runtime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
@@ -86,7 +86,7 @@ def _onnxruntime(path: Path) -> Callable[[np.ndarray], Any]:
 def _openvino(path: Path) -> Callable[[np.ndarray], Any]:
     # OpenVINO's converter, which is not used here, reports usage to Intel as it is imported unless this is absent.
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
-    core = _require("openvino", "openvino").Core()
+    core = importlib.import_module("openvino").Core()
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": torch.get_num_threads(),
@@ -106,6 +106,8 @@ def load_backend(name: str, model: Any) -> Network:
     """
     if name != "torch" and name not in ENGINES:
         raise ValueError(f"backend must be one of torch, {', '.join(ENGINES)}, not {name!r}")
+
+    _require(name)
 
     @lru_cache(maxsize=2)
     def engine(height: int, width: int) -> Callable[[np.ndarray], Any]:
