@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -36,7 +37,10 @@ def command(name: str, *words: Any) -> None:
     start = time.perf_counter()
     _, status, usage = os.wait4(subprocess.Popen([sys.executable, *map(str, words)], stdout=subprocess.DEVNULL).pid, 0)
     assert status == 0, name
-    print(f"| {name} | {time.perf_counter() - start:.2f} | {usage.ru_maxrss * 1024 / 1e9:.2f} |", flush=True)
+    # A child's peak starts at its parent's, so a lower one cannot be seen.
+    seen = usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    memory = f"{usage.ru_maxrss * 1024 / 1e9:.2f}" if seen else ""
+    print(f"| {name} | {time.perf_counter() - start:.2f} | {memory} |", flush=True)
 
 
 def commands(folder: Path) -> None:
