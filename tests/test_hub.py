@@ -20,7 +20,7 @@ proposer = pipeline("object-proposal", model=sys.argv[1])
 proposer.push_to_hub("me/pipeline")
 proposer.model.push_to_hub("me/model")
 words = ["--output_dir", sys.argv[2], "--max_steps=4", "--push_to_hub"]
-words += ["--hub_model_id=me/trainer", "--hub_token=hf_secret"]
+words += ["--hub_model_id=me/trainer"]
 train(load_recipe("configs/smoke.yaml", words))
 for name in ("pipeline", "model", "trainer"):
     assert pipeline("object-proposal", model=f"me/{name}")(sys.argv[3])
@@ -64,7 +64,7 @@ def test_pushed_repositories_are_complete(tiny, tmp_path):
             "modeling_pfrpn.py",
         } <= files.keys()
         assert b"backbone.embeddings" in files["model.safetensors"]
-        assert not [name for name, content in files.items() if b"hf_secret" in content or name.endswith(".bin")]
+        assert not [name for name, content in files.items() if b"hf_test" in content or name.endswith(".bin")]
         assert str(tmp_path).encode() not in files["README.md"] + files["config.json"]
     card = hub.repositories["me/trainer"]["README.md"].decode()
     assert "AR100" in card and "labels.json" in card and "learning_rate" in card

@@ -74,7 +74,11 @@ def test_a_result_does_not_depend_on_its_batch(design):
 @pytest.mark.parametrize("design", ["dense", "release"])
 def test_odd_sizes_give_boxes_inside_the_picture(size, design, proposer):
     if design == "release":
-        proposer = pipeline("object-proposal", model=small_model(design), image_processor=PFRPNImageProcessor())
+        proposer = pipeline(
+            "object-proposal",
+            model=small_model(design, pool_position_rows=30001),
+            image_processor=PFRPNImageProcessor(),
+        )
     boxes = corners(proposer(Image.open(CAT).resize(size)))
     assert len(boxes) and boxes.min() >= 0 and (boxes <= torch.tensor(size * 2)).all()
 

@@ -84,6 +84,11 @@ def test_an_unknown_key_is_an_error(key):
         load_recipe(SMOKE, [f"--{key}", "1"])
 
 
+def test_a_token_stays_out_of_recipes():
+    with pytest.raises(DataError, match="HF_TOKEN"):
+        load_recipe(SMOKE, ["--hub_token=hf_secret"])
+
+
 def test_quoted_numbers_and_switches_mean_what_they_say():
     recipe = load_recipe(
         SMOKE, ["--max_steps='7'", "--learning_rate='1e-4'", "--bf16=no", "--model.config.use_adapter='false'"]

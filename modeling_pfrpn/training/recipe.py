@@ -112,6 +112,8 @@ def load_recipe(path: str | Path, overrides: Sequence[str] = ()) -> Recipe:
             # Transformers would take the text "false" for true.
             if isinstance(value, str) and kinds[key] in (bool, int, float, bool | None, int | None, float | None):
                 given[key] = validated(cast(type, kinds[key]), value, f"{path}: {section}.{key}")
+    if "hub_token" in recipe.training:
+        raise DataError(f"{path}: Trainer can publish hub_token with its arguments; set HF_TOKEN or log in instead")
     if not (recipe.model.start_from or recipe.model.backbone or recipe.model.config):
         raise DataError(f"{path}: model needs a start_from, a backbone or a config")
     if not any(source.weight > 0 for source in recipe.train):

@@ -26,6 +26,7 @@ from .trainer import ProposalTrainer, whole_checkpoints
 DEFAULT_ARGUMENTS = {
     "report_to": "tensorboard",
     "logging_steps": 20,
+    "hub_strategy": "end",
     "save_total_limit": 1,
     "per_device_eval_batch_size": 1,
     "ddp_find_unused_parameters": True,

@@ -99,7 +99,7 @@ class ProposalTrainer(Trainer):
                     shutil.rmtree(old)
 
     def _save(self, output_dir: str | None = None, state_dict: dict[str, Tensor] | None = None) -> None:
-        """Leave out the pickled arguments, which hold local paths and any Hub token, and would be pushed."""
+        """Leave out the pickled arguments, which hold local paths and would be pushed."""
         super()._save(output_dir, state_dict)
         Path(output_dir or self.args.output_dir, TRAINING_ARGS_NAME).unlink(missing_ok=True)
 
