@@ -6,6 +6,7 @@ from conftest import BACKBONES, DESIGNS, small_model
 from transformers import AutoConfig, AutoImageProcessor, AutoModelForObjectDetection
 
 from modeling_pfrpn import PFRPNConfig, PFRPNForObjectDetection, PFRPNImageProcessor
+from modeling_pfrpn.proposal.adapter import route
 from modeling_pfrpn.proposal.boxes import to_corners
 from modeling_pfrpn.proposal.denoising import Denoising
 from modeling_pfrpn.proposal.image_processing_pfrpn import make_labels
@@ -110,6 +111,14 @@ def test_both_deformable_samplers_agree_inside_and_outside_the_map(seed):
     values = torch.randn(2, sum(rows * columns for rows, columns in shapes), 2, 4)
     arguments = values, shapes, torch.rand(2, 1100, 2, 3, 2, 2) * 3 - 1, torch.rand(2, 1100, 2, 3, 2)
     assert torch.allclose(sample_by_lookup(*arguments), sample_by_grid(*arguments), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("logits", "weights"),
+    [([0, 0, 0, 0], [0, 0, 0.5, 0.5]), ([1, 1, 1, 0], [0, 0.5, 0.5, 0]), ([2, 0, 0, 2], [0.5, 0, 0, 0.5])],
+)
+def test_ties_in_routing_go_to_the_coarser_level(logits, weights):
+    assert route(torch.tensor([logits]).float(), 2).tolist() == [weights]
 
 
 def test_denoising_positives_are_nearer_than_negatives():

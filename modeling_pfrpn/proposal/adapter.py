@@ -10,9 +10,15 @@ from .levels import Levels
 
 
 def route(logits: Tensor, top_k: int) -> Tensor:
-    """(batch, level) weights: a softmax over the k largest logits, and zero for the rest."""
-    best, chosen = logits.float().topk(top_k, -1)
-    return torch.zeros_like(logits, dtype=torch.float32).scatter(-1, chosen, best.softmax(-1)).to(logits.dtype)
+    """(batch, level) weights: a softmax over the k largest logits, and zero for the rest.
+
+    The balance loss can make the logits equal, and `topk` breaks ties differently on each engine. Here the coarser
+    level wins.
+    """
+    levels = torch.arange(logits.shape[1], device=logits.device)
+    own, other = logits.float()[:, :, None], logits.float()[:, None]
+    rank = ((other > own) | ((other == own) & (levels > levels[:, None]))).long().sum(-1)
+    return logits.float().masked_fill(rank >= top_k, -torch.inf).softmax(-1).to(logits.dtype)
 
 
 class TokenAttention(nn.Module):
