@@ -89,6 +89,7 @@ def stream_records(source: "Source", shuffle_seed: int | None = None) -> Iterato
             record.labels = [names[label] if names else str(label) for label in labels if label is not None]
             record.crowd = [bool(flag) for flag in _lookup(row, source.crowd_column) or []]
             record.confidence = [1.0 if value is None else value for value in _lookup(row, "objects.confidence") or []]
+            record.model_labelled = [bool(flag) for flag in _lookup(row, "objects.model_labelled") or []]
             record.masks = _lookup(row, "objects.mask") or []
             record.areas = _lookup(row, "objects.area") or []
             if row.get("width") and row.get("height"):

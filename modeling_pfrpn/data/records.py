@@ -29,7 +29,8 @@ class Record:
     box_format: str = "xyxy"
     normalized: bool = False
     size_wh: tuple[int, int] | None = None
-    # How sure a model was of each box, where a model made them. People's boxes count as 1.
+    model_labelled: list[bool] = field(default_factory=list)
+    # How sure the model was of each of its boxes. People's boxes count as 1.
     confidence: list[float] = field(default_factory=list)
     # COCO run-length masks over the whole picture, at any resolution; None where a box has none.
     masks: list[dict[str, Any] | None] = field(default_factory=list)
@@ -91,6 +92,7 @@ class Record:
             size_wh=size_wh,
             labels=self.labels or ["object"] * count,
             crowd=self.crowd or [False] * count,
+            model_labelled=self.model_labelled or [False] * count,
             confidence=self.confidence or [1.0] * count,
             masks=self.masks or [None] * count,
             areas=self.areas or [None] * count,

@@ -70,6 +70,11 @@ class Source:
             raise DataError(f"{self.path}: no such file or folder")
         return READERS[self.resolved_format](self)
 
+    @cached_property
+    def state(self) -> list[tuple[str, int]]:
+        path = Path(self.path)
+        return [(file.name, file.stat().st_size) for file in (sorted(path.rglob("*.parquet")) if path.is_dir() else [path])]
+
     @property
     def classes(self) -> list[str]:
         """The class names that the annotations declare, used or not. A stream declares none."""

@@ -66,7 +66,7 @@ def label_picture(picture: Picture, record: Record, segmenter: Segmenter, method
         "bbox": (torch.cat([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]], 1) * scale).tolist(),
         "category": record.labels + ["object"] * len(part),
         "iscrowd": record.crowd + [False] * len(part),
-        "model_labelled": [value < 1 for value in record.confidence] + [True] * len(part),
+        "model_labelled": record.model_labelled + [True] * len(part),
         "confidence": record.confidence + confidence.tolist(),
         "mask": [encode_mask(mask, mask_size) if keep else None for mask, keep in zip(logits, masked, strict=True)],
     }

@@ -1,11 +1,10 @@
 """Training views kept on disk with a frozen backbone's features, which cost more than the rest of a step."""
 
-import glob
+import copy
 import io
-import os
 import random
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import count, islice
 from pathlib import Path
@@ -14,80 +13,86 @@ import torch
 from PIL import Image
 from safetensors import safe_open
 from safetensors.torch import save_file
+from torch import Tensor
 from torchvision.transforms.v2.functional import to_pil_image
 from tqdm import tqdm
 
+from ..data.views import Targets
 from ..files import atomic
-from ..jobs import Processes, file_state, fingerprint
+from ..jobs import Processes, fingerprint
+from ..proposal.backends import weights_digest
 from ..proposal.image_processing_pfrpn import PFRPNImageProcessor
 from ..proposal.modeling_pfrpn import PFRPNForObjectDetection
 from ..proposal.pixels import normalize, to_tensor
 from .recipe import TrainingSource
 from .stream import Pending, Sample, fresh_samples
+from .teacher import Teacher, completed
 
 
-def _decode(jpeg: torch.Tensor) -> torch.Tensor:
+def _decode(jpeg: Tensor) -> Tensor:
     return to_tensor(Image.open(io.BytesIO(jpeg.numpy().tobytes())))
 
 
 def _read(file: Path) -> Sample:
     with safe_open(file, "pt") as stored:
-        jpeg, boxes, weights, features, scale = map(
-            stored.get_tensor, ("jpeg", "boxes", "weights", "features", "scale")
-        )
-        return Sample(stored.metadata()["image_id"], _decode(jpeg), boxes, weights, features.bfloat16().mul_(scale))
+        jpeg, features, scale, found = map(stored.get_tensor, ("jpeg", "features", "scale", "teacher"))
+        targets = Targets(*map(stored.get_tensor, ("boxes", "weights", "model_labelled")))
+        features = features.bfloat16().mul_(scale)
+        return Sample(stored.metadata()["image_id"], _decode(jpeg), completed(targets, found), features)
 
 
+@dataclass
 class FeatureCache:
-    """One folder for each source, input size and backbone, and one file a view: a JPEG and 8-bit features."""
+    """The views at one of `turns` input sizes: a folder a source, and a file a view with a JPEG and 8-bit features."""
 
-    def __init__(self, root: Path, model: PFRPNForObjectDetection, processor: PFRPNImageProcessor) -> None:
-        self.root, self.processor = root, processor
-        checksum = sum(parameter.cpu().double().abs().sum().item() for parameter in model.backbone.parameters())
-        self.backbone = [f"{checksum:.3f}", list(model.backbone.out_features)]
+    root: Path
+    model: PFRPNForObjectDetection
+    processor: PFRPNImageProcessor
+    dtype: torch.dtype
+    teachers: dict[str, Teacher]
+    turn: int = 0
+    turns: int = 1
 
-    def folder(self, source: TrainingSource) -> Path:
+    def __post_init__(self) -> None:
+        backbone = [weights_digest(self.model.backbone), list(self.model.backbone.out_features)]
+        self._made_by = [backbone, self.processor.size, self.turn]
+
+    def _files(self, source: TrainingSource) -> list[Path]:
         # These three change which views are used, not what they hold.
         settings = asdict(source) | {"weight": None, "cached_views": None, "model_labels": None}
-        files = [source.path] if os.path.exists(source.path) else sorted(glob.glob(source.path))
-        files += [
-            os.path.join(parent, name)
-            for parent, names, _ in os.walk(source.path)
-            for name in sorted(names)
-            if name[0] != "."
-        ]
-        return self.root / fingerprint([settings, [*map(file_state, files)], self.processor.size, self.backbone])
+        settings["teacher"] = source.teacher and self.teachers[source.teacher].state
+        folder = self.root / fingerprint([settings, source.state, self._made_by])
+        return [folder / f"{index}.safetensors" for index in range(-(-source.cached_views // self.turns))]
 
     @torch.no_grad()
-    def fill(self, source: TrainingSource, model: PFRPNForObjectDetection, processes: Processes) -> None:
+    def fill(self, source: TrainingSource, processes: Processes) -> None:
         """Write this process's share of the views that are not there yet."""
-        folder = self.folder(source)
-        missing = {
-            index
-            for index in range(processes.rank, source.cached_views, processes.count)
-            if not (folder / f"{index}.safetensors").exists()
-        }
-        views = islice(fresh_samples(source, self.processor, 0), max(missing, default=-1) + 1)
-        for index, pending in enumerate(
-            tqdm(views, "Caching", source.cached_views, disable=None if missing and not processes.rank else True)
-        ):
-            if index not in missing:
-                continue
-            sample, buffer = pending(), io.BytesIO()
-            to_pil_image(sample.pixels).save(buffer, "JPEG", quality=92)
-            jpeg = torch.frombuffer(bytearray(buffer.getvalue()), dtype=torch.uint8)
-            features = torch.cat(model.extract_features(normalize(_decode(jpeg))[None].to(model.device)), 1)
-            features = features[0].permute(1, 2, 0).float().cpu()
-            scale = (features.abs().amax((0, 1)) / 126).clamp(min=1e-6).bfloat16()
-            tensors = {"features": (features / scale).round().char().contiguous(), "scale": scale, "jpeg": jpeg}
-            with atomic(folder / f"{index}.safetensors") as draft:
-                save_file(
-                    tensors | {"boxes": sample.boxes, "weights": sample.weights}, draft, {"image_id": sample.image_id}
-                )
+        files = self._files(source)
+        missing = {index for index in range(processes.rank, len(files), processes.count) if not files[index].exists()}
+        if not missing:
+            return
+        model = copy.deepcopy(self.model).to(self.dtype).eval()
+        views = islice(fresh_samples(source, self.processor, self.turn), max(missing) + 1)
+        for index, pending in enumerate(tqdm(views, "Caching", len(files), disable=True if processes.rank else None)):
+            if index in missing:
+                self._write(pending(), model, self.teachers.get(source.teacher or ""), files[index])
+
+    def _write(self, sample: Sample, model: PFRPNForObjectDetection, teacher: Teacher | None, file: Path) -> None:
+        buffer = io.BytesIO()
+        to_pil_image(sample.pixels).save(buffer, "JPEG", quality=92)
+        jpeg = torch.frombuffer(bytearray(buffer.getvalue()), dtype=torch.uint8)
+        pixel_values = normalize(_decode(jpeg))[None].to(model.device)
+        maps = model.extract_features(pixel_values)
+        features = torch.cat([part[0].permute(1, 2, 0) for part in maps], 2).float().cpu()
+        scale = (features.abs().amax((0, 1)) / 126).clamp(min=1e-6).bfloat16()
+        tensors = {"features": (features / scale).round().char(), "scale": scale, "jpeg": jpeg}
+        tensors["teacher"] = teacher(pixel_values, maps) if teacher else torch.zeros(0, 5)
+        with atomic(file) as draft:
+            save_file(tensors | vars(sample.targets), draft, {"image_id": sample.image_id})
 
     def samples(self, source: TrainingSource, seed: int) -> Iterator[Pending]:
         """Pass after pass over the cached views, each in a new order."""
-        folder = self.folder(source)
+        files = self._files(source)
         for epoch in count():
-            for index in random.Random(f"{seed} {epoch}").sample(range(source.cached_views), source.cached_views):
-                yield partial(_read, folder / f"{index}.safetensors")
+            for file in random.Random(f"{seed} {epoch}").sample(files, len(files)):
+                yield partial(_read, file)

@@ -15,6 +15,7 @@ from ..proposal.configuration_pfrpn import PFRPNConfig
 from ..settings import parse_yaml, read_yaml, validated
 
 TEXT_KEYS = ("path", "images", "output_dir", "cache_dir", "start_from", "backbone", "hub_model_id", "split", "name")
+TEXT_KEYS += ("teacher",)
 
 
 @dataclass
@@ -25,6 +26,8 @@ class TrainingSource(Source):
     augmentation: Augmentation = field(default_factory=Augmentation)
     # Draw this many views once, keep them with their frozen features under `cache_dir`, and repeat them.
     cached_views: int = 0
+    # A dense model on the same frozen backbone, whose boxes fill in what cached views leave unlabelled.
+    teacher: str | None = None
     model_labels: bool = True
 
 
@@ -44,6 +47,8 @@ class Recipe:
     train: list[TrainingSource]
     model: ModelRecipe = field(default_factory=ModelRecipe)
     validation: Source | None = None
+    # Input sizes as (height, width), which take turns. By default, the processor's.
+    sizes: list[tuple[int, int]] = field(default_factory=list)
     # Regular expressions on parameter names, each with a multiple of the learning rate. The first match counts,
     # and a parameter with no match or a multiple of zero is frozen.
     rates: dict[str, float] = field(default_factory=lambda: {".": 1.0})

@@ -20,7 +20,8 @@ from ..proposal.modeling_pfrpn import PFRPNForObjectDetection
 from .feature_cache import FeatureCache
 from .optimizer import MuonWithAdamW, freeze, parameter_groups
 from .recipe import ModelRecipe, Recipe, TrainingSource
-from .stream import BatchStream, fresh_samples
+from .stream import BatchStream, Opener, fresh_samples
+from .teacher import Teacher
 from .trainer import ProposalTrainer, whole_checkpoints
 
 DEFAULT_ARGUMENTS = {
@@ -119,6 +120,42 @@ def _resume_point(recipe: Recipe, folder: Path, processes: Processes) -> Path | 
     return whole[-1] if whole else None
 
 
+def _openers(
+    recipe: Recipe,
+    sources: list[TrainingSource],
+    model: PFRPNForObjectDetection,
+    processor: PFRPNImageProcessor,
+    arguments: TrainingArguments,
+    processes: Processes,
+) -> list[Opener]:
+    """For each input size, what starts a source's samples. Views that are to be cached are made here."""
+    sizes = [{"height": height, "width": width} for height, width in recipe.sizes] or [processor.size]
+    processors = [PFRPNImageProcessor(**processor.settings | {"size": size}) for size in sizes]
+    fixed = "height" in sizes[0]
+    if not fixed and any(source.augmentation.mosaic for source in sources):
+        raise DataError("mosaics need `sizes`, or a processor with a fixed height and width")
+    if not any(source.cached_views or source.teacher for source in sources):
+        return [
+            partial(fresh_samples, processor=sized, seed=arguments.seed + turn) for turn, sized in enumerate(processors)
+        ]
+    frozen = not any(parameter.requires_grad for parameter in model.backbone.parameters())
+    if not (frozen and model.config.dense and fixed and all(source.cached_views for source in sources)):
+        raise DataError(
+            "cached_views and a teacher need a dense model, a frozen backbone, fixed sizes, and a count on every source"
+        )
+    precision = torch.bfloat16 if arguments.bf16 else torch.float32
+    teachers = {name: Teacher(name, model, precision) for name in {source.teacher for source in sources} if name}
+    caches = [
+        FeatureCache(Path(recipe.cache_dir), model, sized, precision, teachers, turn, len(sizes))
+        for turn, sized in enumerate(processors)
+    ]
+    for cache in caches:
+        for source in sources:
+            cache.fill(source, processes)
+    processes.gather(None)
+    return [partial(cache.samples, seed=arguments.seed) for cache in caches]
+
+
 def build_trainer(recipe: Recipe) -> tuple[ProposalTrainer, Path | None]:
     """A trainer that is ready to start, and the checkpoint that it should resume from."""
     if "output_dir" not in recipe.training or recipe.training.get("max_steps", 0) <= 0:
@@ -145,32 +182,11 @@ def build_trainer(recipe: Recipe) -> tuple[ProposalTrainer, Path | None]:
     precision = torch.bfloat16 if arguments.bf16 else torch.float32
 
     sources = [source for source in recipe.train if source.weight > 0]
-    if "height" not in processor.size and any(source.augmentation.mosaic for source in sources):
-        raise DataError("mosaics need a processor with a fixed height and width")
-    open_source = partial(fresh_samples, processor=processor, seed=arguments.seed)
-    if any(source.cached_views for source in sources):
-        frozen = not any(name.startswith("backbone.") for name in multiples)
-        if not (
-            frozen
-            and model.config.dense
-            and "height" in processor.size
-            and all(source.cached_views for source in sources)
-        ):
-            raise DataError(
-                "cached_views needs a dense model, a frozen backbone, a fixed size, and a count on every source"
-            )
-        cache = FeatureCache(Path(recipe.cache_dir), model, processor)
-        weights = {name: value.clone() for name, value in model.backbone.state_dict().items()}
-        model.backbone.to(precision).eval()
-        for source in sources:
-            cache.fill(source, model, processes)
-        model.backbone.float().load_state_dict(weights)
-        processes.gather(None)
-        open_source = partial(cache.samples, seed=arguments.seed)
+    openers = _openers(recipe, sources, model, processor, arguments, processes)
     steps_done = int(checkpoint.name.split("-")[1]) if checkpoint else 0
     stream = BatchStream(
         sources,
-        open_source,
+        openers,
         arguments.train_batch_size,
         arguments.seed,
         processes.rank,

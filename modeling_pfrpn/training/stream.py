@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import count, islice
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +17,10 @@ import torch
 from torch import Tensor
 from torch.utils.data import IterableDataset, get_worker_info
 
-from ..data.augmentation import RECORDS_A_VIEW, make_view
+from ..data.augmentation import RECORDS_PER_VIEW, make_view
 from ..data.chance import seeded
 from ..data.records import DataError, Record
-from ..data.views import MODEL_LABEL_WEIGHT, as_people_draw
+from ..data.views import Targets
 from ..jobs import batched, fingerprint
 from ..proposal.image_processing_pfrpn import PFRPNImageProcessor, make_labels
 from ..proposal.pixels import normalize, pad_batch
@@ -29,17 +29,17 @@ from .recipe import TrainingSource
 
 @dataclass
 class Sample:
-    """uint8 pixels, corner boxes as fractions, their weights, and perhaps the frozen backbone's features."""
+    """uint8 pixels, targets as fractions, and perhaps the frozen backbone's features."""
 
     image_id: str
     pixels: Tensor
-    boxes: Tensor
-    weights: Tensor
+    targets: Targets
     features: Tensor | None = None
 
 
 Pending = Callable[[], Sample]
 """A sample that is not decoded yet."""
+Opener = Callable[[TrainingSource], Iterator[Pending]]
 
 
 def _seed(*parts: Any) -> int:
@@ -62,10 +62,10 @@ def fresh_samples(source: TrainingSource, processor: PFRPNImageProcessor, seed: 
                 f"{source.path} would be taught as pictures with no objects, but holds {file.name}. "
                 "Name the annotation file as the path, or set the format"
             )
-    recent: deque[Record] = deque(maxlen=RECORDS_A_VIEW)
+    recent: deque[Record] = deque(maxlen=RECORDS_PER_VIEW)
     for epoch in count():
         for index, record in enumerate(source.records(_seed(seed, source.seed, epoch))):
-            recent.extendleft([record] * (1 if recent else RECORDS_A_VIEW))
+            recent.extendleft([record] * (1 if recent else RECORDS_PER_VIEW))
             yield partial(_draw, tuple(recent), source, processor, _seed(seed, source.seed, epoch, index))
         if not recent:
             raise DataError(f"{source.path}: no pictures to train on")
@@ -73,13 +73,12 @@ def fresh_samples(source: TrainingSource, processor: PFRPNImageProcessor, seed: 
 
 def _without_model_labels(pending: Pending) -> Sample:
     sample = pending()
-    kept = (sample.weights > MODEL_LABEL_WEIGHT) | (sample.weights == 0)
-    return replace(sample, boxes=sample.boxes[kept], weights=sample.weights[kept])
+    return replace(sample, targets=sample.targets[~sample.targets.model_labelled])
 
 
 def collate(samples: list[Sample]) -> dict[str, Any]:
     batch: dict[str, Any] = pad_batch([normalize(sample.pixels) for sample in samples])
-    batch["labels"] = [make_labels(as_people_draw(sample.boxes, sample.weights), sample.weights) for sample in samples]
+    batch["labels"] = [make_labels(sample.targets.boxes, sample.targets.weights) for sample in samples]
     batch["image_ids"] = [sample.image_id for sample in samples]
     features = [sample.features for sample in samples if sample.features is not None]
     if len(features) == len(samples):
@@ -89,24 +88,25 @@ def collate(samples: list[Sample]) -> dict[str, Any]:
 
 @dataclass
 class BatchStream(IterableDataset[dict[str, Any]]):
-    """One process's batches from a weighted mixture. `open_source` starts a source's endless samples."""
+    """One process's batches from a weighted mixture.
+
+    Each of `openers` starts a source's endless samples at one input size. The sizes take turns, a batch each.
+    """
 
     sources: list[TrainingSource]
-    open_source: Callable[[TrainingSource], Iterator[Pending]]
+    openers: Sequence[Opener]
     batch_size: int
     seed: int
     rank: int = 0
     processes: int = 1
     batches_done: int = 0
 
-    def _mixture(self) -> Iterator[Pending]:
+    def _mixture(self, turn: int) -> Iterator[Pending]:
         streams = [
-            map(partial(partial, _without_model_labels), self.open_source(source))
-            if not source.model_labels
-            else self.open_source(source)
-            for source in self.sources
+            samples if source.model_labels else map(partial(partial, _without_model_labels), samples)
+            for source, samples in zip(self.sources, map(self.openers[turn], self.sources), strict=True)
         ]
-        chooser, weights = random.Random(self.seed), [source.weight for source in self.sources]
+        chooser, weights = random.Random(self.seed + turn), [source.weight for source in self.sources]
         while True:
             yield next(chooser.choices(streams, weights)[0])
 
@@ -116,6 +116,7 @@ class BatchStream(IterableDataset[dict[str, Any]]):
         if worker:
             # `datasets` would give each worker only some of the files, which makes the order depend on their number.
             torch.utils.data._utils.worker._worker_info = None
-        first = (self.batches_done + turn) * self.processes + self.rank
-        for batch in islice(batched(self._mixture(), self.batch_size), first, None, workers * self.processes):
-            yield collate([pending() for pending in batch])
+        sizes = [batched(self._mixture(size), self.batch_size * self.processes) for size in range(len(self.openers))]
+        # In one step all processes work at one size, so that none waits for another.
+        for step in islice(chain.from_iterable(zip(*sizes, strict=True)), self.batches_done + turn, None, workers):
+            yield collate([pending() for pending in step[self.rank * self.batch_size :][: self.batch_size]])

@@ -66,6 +66,7 @@ def _read_coco(content: dict[str, Any], origin: str, find: PictureFinder) -> tup
             record.crowd.append(str(entry.get("iscrowd")).lower() in ("1", "1.0", "true"))
             record.areas.append(float(entry.get("area") or 0) or None)
             record.confidence.append(float(entry.get("score", 1)))
+            record.model_labelled.append(record.confidence[-1] < 1)
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         problem = f"it has no {error}" if isinstance(error, KeyError) else error
         raise DataError(f"{origin}: entry {index + 1} of {section}: {problem}") from error

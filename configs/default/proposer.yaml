@@ -23,19 +23,26 @@ model:
     background_weight: 0.5
     anchored_queries: false
   processor: {size: {height: 448, width: 448}, antialias: true, duplicate_iou: 0.65}
+sizes: [[448, 448], [384, 512], [528, 528], [496, 368], [320, 576], [368, 400]]
 train:
-  - path: runs/labels/coco
-    weight: 0.5
-    cached_views: 4000
-    augmentation: {crop: 0.6, smallest_crop: 0.45, mosaic: 0.15, turn: 0.08, colour: 0.55}
-  - path: runs/labels/voc
-    weight: 0.2
-    cached_views: 1400
-    augmentation: {crop: 0.5, smallest_crop: 0.6, mosaic: 0.15, turn: 0.08, colour: 0.55}
+  - path: runs/labels/varied
+    weight: 0.35
+    cached_views: 4800
+    teacher: runs/teacher
+    augmentation: {crop: 0.65, smallest_crop: 0.4, mosaic: 0.12, turn: 0.4, colour: 0.5, most_stretch: 1.5}
+  - path: data/coco
+    weight: 0.25
+    cached_views: 3900
+    teacher: runs/teacher
+    augmentation: {crop: 0.55, smallest_crop: 0.45, mosaic: 0.25, turn: 0.08, colour: 0.6, most_stretch: 1.5}
+  - path: runs/labels/voc.parquet
+    weight: 0.11
+    cached_views: 1500
+    augmentation: {crop: 0.45, smallest_crop: 0.6, mosaic: 0.2, turn: 0.08, colour: 0.6, most_stretch: 1.5}
   - path: runs/labels
-    weight: 0.3
-    cached_views: 2200
-    augmentation: {synthetic: 1.0, turn: 0.3, colour: 0.5}
+    weight: 0.29
+    cached_views: 4500
+    augmentation: {synthetic: 1.0, mosaic: 0.1, turn: 0.3, colour: 0.5, most_stretch: 1.5}
 rates: {^backbone\.: 0, .: 1}
 muon: true
 training:
