@@ -14,7 +14,7 @@ install: .venv/installed
 
 demo: install
 	$(BIN)/pfrpn propose examples/pictures --draw demo --output demo/proposals.json
-	@echo "The pictures with their boxes are in demo/"
+	@echo "The images with their boxes are in demo/"
 
 test: install
 	$(BIN)/pytest

@@ -1,4 +1,4 @@
-# The default model on a few hundred pictures of your own:
+# The default model on a few hundred images of your own:
 #   accelerate launch scripts/train.py configs/finetune.yaml --train.0.path my-data --output_dir runs/mine
 # Add `--validation.path my-data --validation.split val` to measure recall as it goes and keep the best weights.
 model:

@@ -1,4 +1,4 @@
-# A tiny random model on the example pictures. It checks the training loop in seconds, with no download.
+# A tiny random model on the example images. It checks the training loop in seconds, with no download.
 model:
   config:
     formulation: paper

@@ -6,16 +6,16 @@ Importing this package registers its model with Transformers' Auto classes, and 
 from transformers import AutoConfig, AutoImageProcessor, AutoModelForObjectDetection
 from transformers.pipelines import PIPELINE_REGISTRY
 
+from .checkpoints.loading import DEFAULT_MODEL, resolve_model
 from .data.sources import Source
 from .fewshot.diffusion import graph_diffusion
 from .fewshot.method import Method
 from .fewshot.pipeline import FewShotPipeline
 from .fewshot.support import SupportSet
-from .loading import DEFAULT_MODEL, resolve_model
-from .outputs.drawing import confident, draw
-from .proposal.configuration_pfrpn import PFRPNConfig
-from .proposal.image_processing_pfrpn import PFRPNImageProcessor
-from .proposal.modeling_pfrpn import PFRPNForObjectDetection
+from .labelling.outputs.drawing import confident, draw
+from .model.configuration_pfrpn import PFRPNConfig
+from .model.image_processing_pfrpn import PFRPNImageProcessor
+from .model.modeling_pfrpn import PFRPNForObjectDetection
 from .proposal.pipeline_pfrpn import ObjectProposalPipeline
 
 __all__ = [

@@ -13,7 +13,7 @@ import torch
 from safetensors.torch import save_file
 
 from modeling_pfrpn import DEFAULT_MODEL, PFRPNForObjectDetection, PFRPNImageProcessor
-from modeling_pfrpn.proposal.sharing import model_card
+from modeling_pfrpn.model.sharing import model_card
 
 INPUT_SIDE = 512
 """Larger than in training, which is cheaper at 448: small objects gain more than large ones lose."""

@@ -2,8 +2,8 @@
 
 import sys
 
-from modeling_pfrpn.data.records import DataError
-from modeling_pfrpn.proposal.pictures import PictureError
+from modeling_pfrpn.common.errors import DataError
+from modeling_pfrpn.images.reading import ImageError
 from modeling_pfrpn.training.recipe import load_recipe
 from modeling_pfrpn.training.run import train
 
@@ -13,7 +13,7 @@ def main() -> None:
         sys.exit(f"usage: {__doc__}")
     try:
         train(load_recipe(sys.argv[1], sys.argv[2:]))
-    except (DataError, PictureError, FloatingPointError, OSError) as error:
+    except (DataError, ImageError, FloatingPointError, OSError) as error:
         sys.exit(f"pfrpn: {error}")
 
 

@@ -9,13 +9,13 @@ import torch
 from transformers import pipeline
 
 from modeling_pfrpn import PFRPNConfig, PFRPNForObjectDetection
-from modeling_pfrpn.cli.__main__ import main
 from modeling_pfrpn.training.recipe import load_recipe
 from modeling_pfrpn.training.run import build_model
+from pfrpn.__main__ import main
 
 ROOT = Path(__file__).parent.parent
-PICTURES = ROOT / "examples" / "pictures"
-COINS, COFFEE, CAT = (PICTURES / f"{name}.jpg" for name in ("coins", "coffee", "chelsea"))
+IMAGES = ROOT / "examples" / "pictures"
+COINS, COFFEE, CAT = (IMAGES / f"{name}.jpg" for name in ("coins", "coffee", "chelsea"))
 LABELS, SUPPORT = ROOT / "examples" / "labels.json", ROOT / "examples" / "support.json"
 BIN = Path(sys.executable).parent
 TWO_PROCESSES = [
@@ -64,6 +64,7 @@ DESIGNS = {
     "release": {"backbone": "swin", "adapter_layers": 1, "pool_position_rows": 2000},
     "paper": {"backbone": "resnet", "formulation": "paper"},
     "dense": {"backbone": "dinov2", "formulation": "paper", "dense": True, "num_training_queries": 20},
+    "detail": {"backbone": "dinov2", "formulation": "paper", "dense": True, "detail": True, "num_training_queries": 20},
 }
 
 

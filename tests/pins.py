@@ -22,7 +22,9 @@ def of_design(design):
     """Initial weights, outputs, losses and gradients. Large tensors are kept as a norm and one random projection."""
 
     def summary(tensors):
-        return torch.stack([torch.stack([part.norm(), (part * noise(name, part.shape)).sum()]) for name, part in tensors])
+        return torch.stack(
+            [torch.stack([part.norm(), (part * noise(name, part.shape)).sum()]) for name, part in tensors]
+        )
 
     config = small_model(design).config
     torch.manual_seed(0)

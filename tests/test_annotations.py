@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from modeling_pfrpn import Source
-from modeling_pfrpn.data.records import DataError
+from modeling_pfrpn.common.errors import DataError
 
 COCO = {
     "images": [{"id": 1, "file_name": "sub/é a.jpg", "width": 200, "height": 100}],
@@ -125,11 +125,11 @@ def test_lists_by_class_and_plain_folders(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("folder", "pictures"), [("roboflow_coco/test", 3), ("voc_xml", 3), ("yolo_txt", 1), ("yolo_txt/valid", 1)]
+    ("folder", "images"), [("roboflow_coco/test", 3), ("voc_xml", 3), ("yolo_txt", 1), ("yolo_txt/valid", 1)]
 )
-def test_real_exports(shared, folder, pictures):
+def test_real_exports(shared, folder, images):
     found = read(shared / "data/formats" / folder)
-    assert len(found) == pictures and all(
+    assert len(found) == images and all(
         boxes and not any(name.isdigit() for name in names) for boxes, names, _ in found
     )
 

@@ -27,20 +27,20 @@ def test_two_visitors_label_apart(detector, tmp_path):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
 
-        def visit(pictures, where, name):
+        def visit(images, where, name):
             page = browser.new_context(viewport={"width": 1280, "height": 920}).new_page()
             page.route(
                 lambda url: not url.startswith(app.local_url),
                 lambda route: (outside.append(route.request.url), route.abort()),
             )
             page.goto(app.local_url)
-            page.locator("#pictures input[type=file]").set_input_files(pictures)
-            picture = page.locator("#proposals img")
-            expect(picture).to_be_visible()
+            page.locator("#images input[type=file]").set_input_files(images)
+            image = page.locator("#proposals img")
+            expect(image).to_be_visible()
             page.wait_for_function("document.querySelector('#proposals img').naturalWidth > 0")
-            before, size = picture.get_attribute("src"), picture.bounding_box()
-            picture.click(position={"x": where[0] * size["width"], "y": where[1] * size["height"]})
-            expect(picture).not_to_have_attribute("src", before)
+            before, size = image.get_attribute("src"), image.bounding_box()
+            image.click(position={"x": where[0] * size["width"], "y": where[1] * size["height"]})
+            expect(image).not_to_have_attribute("src", before)
             page.get_by_label("Name of the selected box").fill(name)
             page.get_by_role("button", name="Add example").click()
             expect(page.get_by_label("Examples", exact=True)).to_have_value(f"{name} (1)")

@@ -12,13 +12,13 @@ import numpy as np
 import pyarrow.parquet
 import pytest
 import supervision
-from conftest import BIN, CAT, COFFEE, COINS, LABELS, PICTURES, SUPPORT, TWO_PROCESSES, run
+from conftest import BIN, CAT, COFFEE, COINS, IMAGES, LABELS, SUPPORT, TWO_PROCESSES, run
 from PIL import Image
 from pycocotools.coco import COCO
 
 from modeling_pfrpn import ObjectProposalPipeline, Source
 from modeling_pfrpn.labelling import folder_job
-from modeling_pfrpn.outputs.folders import Crops, Drawings, YoloFolder
+from modeling_pfrpn.labelling.outputs.folders import Crops, Drawings, YoloFolder
 
 
 @pytest.fixture
@@ -39,9 +39,7 @@ def worked_on(monkeypatch):
     monkeypatch.setattr(
         ObjectProposalPipeline,
         "_forward",
-        lambda self, pictures, **options: (
-            paths.extend(one.path for one in pictures) or forward(self, pictures, **options)
-        ),
+        lambda self, images, **options: paths.extend(one.path for one in images) or forward(self, images, **options),
     )
     return paths
 
@@ -133,9 +131,9 @@ def test_annotations_are_never_replaced(tmp_path, tiny, cli):
     shutil.copytree(SUPPORT.parent, tmp_path, dirs_exist_ok=True)
     os.symlink(tmp_path / "support.json", tmp_path / "link.json")
     before = contents(tmp_path)
-    for name in ("support.json", "link.json", "labels.json", "pictures/coins.jpg"):
+    for name in ("support.json", "link.json", "labels.json", "images/coins.jpg"):
         assert (
-            cli("detect", tmp_path / "pictures", "--support", tmp_path / "support.json", "--output", tmp_path / name)[0]
+            cli("detect", tmp_path / "images", "--support", tmp_path / "support.json", "--output", tmp_path / name)[0]
             == 1
         )
     assert contents(tmp_path) == before
@@ -212,7 +210,7 @@ def test_two_processes_write_what_one_does(photos, tiny, tmp_path):
     assert (tmp_path / "one.json").read_text() == (tmp_path / "two.json").read_text()
 
 
-@pytest.mark.parametrize(("method", "source", "given"), [("objects", PICTURES, False), ("segments", LABELS, True)])
+@pytest.mark.parametrize(("method", "source", "given"), [("objects", IMAGES, False), ("segments", LABELS, True)])
 def test_pseudo_labels_are_marked_and_readable(method, source, given, tmp_path, cli):
     assert cli("pseudo-label", source, "--method", method, "--output", tmp_path / "out.parquet")[0] == 0
     table = pyarrow.parquet.read_table(tmp_path / "out.parquet")

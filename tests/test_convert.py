@@ -6,11 +6,11 @@ from conftest import BACKBONES, COFFEE, SMALL
 from transformers import AutoConfig, AutoModelForZeroShotObjectDetection
 
 from modeling_pfrpn import PFRPNForObjectDetection, resolve_model
-from modeling_pfrpn.convert import checkpoints
-from modeling_pfrpn.convert.grounding_dino import PROMPT_IDS
-from modeling_pfrpn.convert.mmdetection import from_mmdetection
-from modeling_pfrpn.convert.safe_pickle import read_state_dict
-from modeling_pfrpn.data.records import DataError
+from modeling_pfrpn.checkpoints import checkpoints
+from modeling_pfrpn.checkpoints.grounding_dino import PROMPT_IDS
+from modeling_pfrpn.checkpoints.mmdetection import from_mmdetection
+from modeling_pfrpn.checkpoints.safe_pickle import read_state_dict
+from modeling_pfrpn.common.errors import DataError
 
 
 @pytest.mark.parametrize("kind", ["grounding-dino", "mm-grounding-dino"])

@@ -5,7 +5,7 @@ import torch
 from conftest import COFFEE, COINS, corners, small_model
 from transformers import pipeline
 
-from modeling_pfrpn.proposal.boxes import iou
+from modeling_pfrpn.boxes.ops import iou
 
 
 def test_swin_model_exports_with_either_routing(tmp_path, cli):

@@ -10,12 +10,12 @@ from pycocotools.coco import COCO
 from transformers import AutoConfig, AutoModel, Sam2Model, pipeline
 
 from modeling_pfrpn import Method, Source, SupportSet
-from modeling_pfrpn.data.records import DataError
+from modeling_pfrpn.boxes.ops import iou
+from modeling_pfrpn.common.errors import DataError
 from modeling_pfrpn.fewshot.features import FeatureEncoder
 from modeling_pfrpn.fewshot.method import load_method
 from modeling_pfrpn.fewshot.segmenter import DEFAULT_SEGMENTER, Segmenter
-from modeling_pfrpn.proposal.boxes import iou
-from modeling_pfrpn.proposal.pixels import resized_pixels
+from modeling_pfrpn.images.pixels import resized_pixels
 
 COIN = {"image": COINS, "boxes": [[132, 28, 179, 74]], "labels": ["coin"]}
 CUP = {"image": COFFEE, "boxes": [[170, 15, 412, 305]], "labels": ["cup"]}
@@ -104,7 +104,7 @@ def test_a_hundred_classes_of_tiny_boxes_all_get_features(detector):
     assert 0 < len(detector(COINS, support=support, threshold=0)) <= 100
 
 
-def test_an_example_that_fills_its_picture_needs_no_background(detector):
+def test_an_example_that_fills_its_image_needs_no_background(detector):
     found = detector([CAT, COINS], support={"image": CAT, "boxes": [[0, 0, 451, 300]], "labels": ["cat"]})
     assert [len(results) for results in found] == [1, 0]
 
@@ -170,12 +170,12 @@ def test_the_papers_method_with_each_refinement(proposer):
 
 def test_the_proposers_pass_gives_the_encoders_features(detector):
     assert detector.encoder.model is detector.model.backbone
-    picture, passes = detector.preprocess(COFFEE), []
+    image, passes = detector.preprocess(COFFEE), []
     with detector.model.backbone.register_forward_hook(lambda *_: passes.append(1)):
         detector(COFFEE, support=detector.encode_support(COIN))
-    lent = detector.proposer.run_batch([picture])[0]["features"].permute(1, 2, 0)
+    lent = detector.proposer.run_batch([image])[0]["features"].permute(1, 2, 0)
     own = FeatureEncoder.from_pretrained(Method.encoder, Method.grid, True, torch.device("cpu"), torch.float32)(
-        picture.image
+        image.rgb
     )
     assert len(passes) == 2 and torch.cosine_similarity(lent, own, dim=-1).mean() > 0.97
 

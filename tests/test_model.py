@@ -6,11 +6,11 @@ from conftest import BACKBONES, DESIGNS, small_model
 from transformers import AutoConfig, AutoImageProcessor, AutoModelForObjectDetection
 
 from modeling_pfrpn import PFRPNConfig, PFRPNForObjectDetection, PFRPNImageProcessor
-from modeling_pfrpn.proposal.adapter import route
-from modeling_pfrpn.proposal.boxes import to_corners
-from modeling_pfrpn.proposal.denoising import Denoising
-from modeling_pfrpn.proposal.image_processing_pfrpn import make_labels
-from modeling_pfrpn.proposal.layers import sample_by_grid, sample_by_lookup
+from modeling_pfrpn.boxes.ops import cxcywh_to_xyxy
+from modeling_pfrpn.model.dino.denoising import Denoising
+from modeling_pfrpn.model.image_processing_pfrpn import make_labels
+from modeling_pfrpn.model.parts.adapter import route
+from modeling_pfrpn.model.parts.layers import sample_by_grid, sample_by_lookup
 
 PIXELS = torch.randn(2, 3, 96, 128, generator=torch.Generator().manual_seed(0))
 BOXES = torch.tensor([[0.1, 0.1, 0.5, 0.6], [0.5, 0.4, 0.9, 0.9], [0.0, 0.7, 0.3, 1.0]])
@@ -123,7 +123,9 @@ def test_ties_in_routing_go_to_the_coarser_level(logits, weights):
 
 def test_denoising_positives_are_nearer_than_negatives():
     box = torch.tensor([[0.5, 0.5, 0.2, 0.2]])
-    moved = (to_corners(Denoising.draw([box], 100).box_logits.sigmoid()) - to_corners(box)).abs().view(100, 2, 4)
+    moved = (
+        (cxcywh_to_xyxy(Denoising.draw([box], 100).box_logits.sigmoid()) - cxcywh_to_xyxy(box)).abs().view(100, 2, 4)
+    )
     assert moved[:, 0].max() <= 0.1 + 1e-3 and moved[:, 1].mean() > 0.12
 
 

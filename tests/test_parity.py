@@ -7,14 +7,14 @@ import torch
 from safetensors.torch import load_file
 
 from modeling_pfrpn import PFRPNForObjectDetection, PFRPNImageProcessor
-from modeling_pfrpn.convert.checkpoints import convert
-from modeling_pfrpn.convert.mmdetection import from_mmdetection, our_name
-from modeling_pfrpn.proposal import modeling_pfrpn as modeling
-from modeling_pfrpn.proposal.boxes import to_centres
-from modeling_pfrpn.proposal.cascade import similarity
-from modeling_pfrpn.proposal.denoising import Denoising
-from modeling_pfrpn.proposal.heads import RELEASE_SCORE_RANGE
-from modeling_pfrpn.proposal.matched_loss import match
+from modeling_pfrpn.boxes.ops import xyxy_to_cxcywh
+from modeling_pfrpn.checkpoints.conversion import convert
+from modeling_pfrpn.checkpoints.mmdetection import from_mmdetection, our_name
+from modeling_pfrpn.model import modeling_pfrpn as modeling
+from modeling_pfrpn.model.dino.denoising import Denoising
+from modeling_pfrpn.model.dino.loss import match
+from modeling_pfrpn.model.parts.cascade import similarity
+from modeling_pfrpn.model.parts.predictions import RELEASE_SCORE_RANGE
 
 CASES = {"a": "a", "b": "b", "batch": "ab"}
 
@@ -38,7 +38,8 @@ def of_case(stored, case):
 def labels_of(stored, case):
     sizes = stored[f"{case}.resized_sizes"].flip(1).repeat(1, 2)
     return [
-        {"boxes": to_centres(stored[f"gt_boxes.{name}"] / size)} for name, size in zip(CASES[case], sizes, strict=True)
+        {"boxes": xyxy_to_cxcywh(stored[f"gt_boxes.{name}"] / size)}
+        for name, size in zip(CASES[case], sizes, strict=True)
     ]
 
 

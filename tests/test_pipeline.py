@@ -10,7 +10,7 @@ from stand_in_hub import serving
 from transformers import pipeline
 
 from modeling_pfrpn import DEFAULT_MODEL, PFRPNImageProcessor, Source, confident
-from modeling_pfrpn.proposal.boxes import iou
+from modeling_pfrpn.boxes.ops import iou
 from modeling_pfrpn.proposal.tiling import tile_windows, uncut
 
 
@@ -34,15 +34,15 @@ def test_the_default_model_finds_each_coin_once(proposer):
 
 
 @pytest.mark.parametrize(
-    "picture",
+    "image",
     [np.full((300, 400, 3), shade, np.uint8) for shade in (0, 128, 255)]
     + [
         np.random.default_rng(0).integers(0, 256, shape, np.uint8)
         for shape in ((480, 640, 3), (200, 200), (1500, 2000, 3))
     ],
 )
-def test_blank_and_noise_have_no_confident_box(proposer, picture):
-    assert confident(proposer(picture)) == []
+def test_blank_and_noise_have_no_confident_box(proposer, image):
+    assert confident(proposer(image)) == []
 
 
 def test_every_kind_of_input_gives_the_same_boxes(tiny):
@@ -72,7 +72,7 @@ def test_a_result_does_not_depend_on_its_batch(design):
 
 @pytest.mark.parametrize("size", [(1, 1), (8, 4000), (4000, 8)])
 @pytest.mark.parametrize("design", ["dense", "release"])
-def test_odd_sizes_give_boxes_inside_the_picture(size, design, proposer):
+def test_odd_sizes_give_boxes_inside_the_image(size, design, proposer):
     if design == "release":
         proposer = pipeline(
             "object-proposal",

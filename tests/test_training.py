@@ -16,11 +16,12 @@ from torch.utils.data import DataLoader, IterableDataset
 from transformers import Trainer, TrainingArguments, pipeline
 
 from modeling_pfrpn import PFRPNImageProcessor, Source
-from modeling_pfrpn.data.augmentation import Augmentation, make_view
-from modeling_pfrpn.data.chance import seeded
-from modeling_pfrpn.data.records import DataError, Record
+from modeling_pfrpn.common.errors import DataError
+from modeling_pfrpn.common.processes import Processes
+from modeling_pfrpn.data.records import Record
 from modeling_pfrpn.evaluation.scoring import score_source
-from modeling_pfrpn.jobs import Processes
+from modeling_pfrpn.training.augmentation.chance import seeded
+from modeling_pfrpn.training.augmentation.transforms import Augmentation, make_view
 from modeling_pfrpn.training.optimizer import freeze
 from modeling_pfrpn.training.recipe import TrainingSource, load_recipe
 from modeling_pfrpn.training.run import build_trainer, train
@@ -136,11 +137,11 @@ def test_one_sequence_for_any_processes_and_workers(shared):
 
 @pytest.mark.parametrize("seed", range(25))
 def test_boxes_follow_their_objects_through_augmentation(seed):
-    picture = torch.zeros(90, 120, 3, dtype=torch.uint8)
-    picture[20:60, 30:90] = 255
+    image = torch.zeros(90, 120, 3, dtype=torch.uint8)
+    image[20:60, 30:90] = 255
     with seeded(seed):
         pixels, boxes, _ = make_view(
-            [Record("a", picture, "", [[30, 20, 90, 60]])] * 4,
+            [Record("a", image, "", [[30, 20, 90, 60]])] * 4,
             Augmentation(turn=0.5, mosaic=0.3, smallest_crop=0.8),
             PROCESSOR,
         )
@@ -151,7 +152,7 @@ def test_boxes_follow_their_objects_through_augmentation(seed):
 
 
 @pytest.mark.parametrize("seed", range(25))
-def test_synthetic_boxes_are_inside_the_picture(seed):
+def test_synthetic_boxes_are_inside_the_image(seed):
     with seeded(seed):
         _, boxes, weights = make_view(
             list(itertools.islice(itertools.cycle(Source(LABELS).records()), 4)),
@@ -250,7 +251,7 @@ def test_unread_annotations_are_not_taught_as_background(name, tmp_path):
     assert next(fresh_samples(TrainingSource(tmp_path, "images"), PROCESSOR, 0))
 
 
-def test_a_non_finite_loss_names_its_pictures(tmp_path):
+def test_a_non_finite_loss_names_its_images(tmp_path):
     trainer, _ = build_trainer(smoke(tmp_path))
     trainer.model.embedding.data.fill_(float("nan"))
     with pytest.raises(FloatingPointError, match=r"step 1, on examples/labels\.json: image"):

@@ -1,10 +1,11 @@
-# The default model, from a new head. `make default-model` labels the pictures and runs every stage.
+# The default model, from a new head. `make default-model` labels the images and runs every stage.
 model:
   backbone: facebook/dinov2-small
   backbone_settings: {out_indices: [3, 6, 9, 12]}
   config:
     formulation: paper
     dense: true
+    detail: true
     d_model: 128
     encoder_layers: 1
     encoder_ffn_dim: 512
@@ -15,13 +16,12 @@ model:
     decoder_attention_heads: 8
     decoder_n_points: 3
     fusion_dropout: 0.0
-    centerness_score_share: 0.2
+    centerness_score_share: 0.3
     class_loss_coefficient: 2.0
     bbox_loss_coefficient: 3.0
     centerness_loss_coefficient: 1.0
     router_loss_coefficient: 0.1
     background_weight: 0.5
-    anchored_queries: false
   processor: {size: {height: 448, width: 448}, antialias: true, duplicate_iou: 0.65}
 sizes: [[448, 448], [384, 512], [528, 528], [496, 368], [320, 576], [368, 400]]
 train:

@@ -9,8 +9,8 @@ from typing import Any
 from PIL import Image
 
 from ..fewshot.pipeline import FewShotPipeline
-from ..outputs.drawing import CONFIDENT, confident, draw, drawing_scale
-from ..proposal.pictures import PictureError
+from ..images.reading import ImageError
+from ..labelling.outputs.drawing import CONFIDENT, confident, draw, drawing_scale
 from .workspace import Workspace
 
 try:
@@ -50,12 +50,12 @@ def _results(workspace: Workspace, threshold: float) -> Iterator[tuple[Any, ...]
 def build_page(detector: FewShotPipeline) -> gr.Blocks:
     """Each visitor has a `Workspace` of their own; the models are shared, and run for one visitor at a time."""
 
-    def add_pictures(workspace: Workspace, paths: list[str], current: str | None) -> tuple[Any, None]:
+    def add_images(workspace: Workspace, paths: list[str], current: str | None) -> tuple[Any, None]:
         added = []
         for path in paths or []:
             try:
-                added.append(workspace.add_picture(detector, path))
-            except PictureError as error:
+                added.append(workspace.add_image(detector, path))
+            except ImageError as error:
                 gr.Warning(html.escape(str(error).replace(path, Path(path).name)))
         if workspace.support:
             workspace.detect(detector)
@@ -72,19 +72,19 @@ def build_page(detector: FewShotPipeline) -> gr.Blocks:
 
     def add_example(workspace: Workspace, name: str, label: str) -> None:
         if workspace.selected is None or not label.strip():
-            gr.Warning("Click a box in the picture and type its name first.")
+            gr.Warning("Click a box in the image and type its name first.")
             return
         workspace.add_example(detector, name, label.strip())
         workspace.detect(detector)
 
     with gr.Blocks(title="pfrpn", analytics_enabled=False, delete_cache=(3600, A_DAY)) as page:
         state = gr.State(Workspace())
-        gr.Markdown("## pfrpn\nDrop in pictures, click a box, and name it. Its kind is then found in all of them.")
+        gr.Markdown("## pfrpn\nDrop in images, click a box, and name it. Its kind is then found in all of them.")
         with gr.Row():
             with gr.Column():
-                files = gr.File(label="Pictures", file_count="multiple", height=140, elem_id="pictures")
+                files = gr.File(label="Images", file_count="multiple", height=140, elem_id="images")
                 with gr.Row():
-                    name = gr.Dropdown([], label="Picture", interactive=True)
+                    name = gr.Dropdown([], label="Image", interactive=True)
                     lowest = gr.Slider(0, 1, CONFIDENT, step=0.01, label="Lowest proposal score")
                 view = gr.Image(label="Proposals", interactive=False, format="jpeg", buttons=[], elem_id="proposals")
             with gr.Column():
@@ -109,7 +109,7 @@ def build_page(detector: FewShotPipeline) -> gr.Blocks:
                 )
         show: dict[str, Any] = {"fn": _shown, "inputs": [state, name, lowest], "outputs": view}
         report: dict[str, Any] = {"fn": _results, "inputs": [state, sure], "outputs": [gallery, examples, downloads]}
-        files.upload(add_pictures, [state, files, name], [name, files], concurrency_id="models").then(**show).then(
+        files.upload(add_images, [state, files, name], [name, files], concurrency_id="models").then(**show).then(
             **report
         )
         name.input(choose, state).then(**show)

@@ -1,4 +1,4 @@
-"""One visitor's pictures, examples and results. Nothing here knows about the page."""
+"""One visitor's images, examples and results. Nothing here knows about the page."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -6,9 +6,9 @@ from typing import Any
 
 from ..fewshot.pipeline import FewShotPipeline
 from ..fewshot.support import SupportSet
-from ..outputs.drawing import confident
-from ..outputs.tables import Row, write_coco
-from ..proposal.pictures import load_picture
+from ..images.reading import load_image
+from ..labelling.outputs.drawing import confident
+from ..labelling.outputs.tables import Row, write_coco
 
 Result = dict[str, Any]
 
@@ -28,15 +28,15 @@ class Workspace:
     uploads: dict[str, Upload] = field(default_factory=dict)
     selected: Result | None = None
 
-    def add_picture(self, detector: FewShotPipeline, path: str) -> str:
-        """Propose boxes on a picture, and return the name that it goes by."""
+    def add_image(self, detector: FewShotPipeline, path: str) -> str:
+        """Propose boxes on an image, and return the name that it goes by."""
         name, copies = Path(path).name, 1
         while name in self.uploads and self.uploads[name].path != path:
             copies += 1
             name = f"{Path(path).stem} ({copies}){Path(path).suffix}"
         if name not in self.uploads:
-            picture = load_picture(path, detector.proposer.needed_side())
-            self.uploads[name] = Upload(path, picture.size_wh, detector.proposer(picture))
+            image = load_image(path, detector.proposer.needed_side())
+            self.uploads[name] = Upload(path, image.size_wh, detector.proposer(image))
         return name
 
     def select(self, name: str, x: float, y: float, threshold: float) -> None:
@@ -51,7 +51,7 @@ class Workspace:
         self.selected = under[turn % len(under)] if under else None
 
     def add_example(self, detector: FewShotPipeline, name: str, label: str) -> None:
-        """Name the selected box. A picture's examples are encoded together, so that none is another's background."""
+        """Name the selected box. An image's examples are encoded together, so that none is another's background."""
         assert self.selected is not None
         upload = self.uploads[name]
         examples = [entry for entry in upload.examples if entry["box"] != self.selected["box"]] + [

@@ -1,24 +1,21 @@
-"""One labelled picture, whatever format it came from, and the checks that its boxes must pass."""
+"""One labelled image, whatever format it came from, and the checks that its boxes must pass."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from ..proposal.pictures import Picture, PictureError, load_picture, picture_size
+from ..common.errors import DataError
+from ..images.reading import ImageError, LoadedImage, image_size, load_image
 
 BOX_FORMATS = ("xywh", "xyxy", "cxcywh")
 EDGE_TOLERANCE = 0.1
-"""How far, as a share of the picture's side, a box may pass the edge and still be clipped instead of refused."""
-
-
-class DataError(ValueError):
-    """Annotations or settings cannot be used. The message names the file and the entry."""
+"""How far, as a share of the image's side, a box may pass the edge and still be clipped instead of refused."""
 
 
 @dataclass
 class Record:
-    """A picture that is not decoded yet, and its boxes as the source states them."""
+    """An image that is not decoded yet, and its boxes as the source states them."""
 
     id: str
     image: Any
@@ -32,7 +29,7 @@ class Record:
     model_labelled: list[bool] = field(default_factory=list)
     # How sure the model was of each of its boxes. People's boxes count as 1.
     confidence: list[float] = field(default_factory=list)
-    # COCO run-length masks over the whole picture, at any resolution; None where a box has none.
+    # COCO run-length masks over the whole image, at any resolution; None where a box has none.
     masks: list[dict[str, Any] | None] = field(default_factory=list)
     areas: list[float | None] = field(default_factory=list)
 
@@ -40,24 +37,24 @@ class Record:
     def name(self) -> str:
         return f"{self.origin}: image {self.id}"
 
-    def open(self, needed_side: int | None = None) -> tuple[Picture, "Record"]:
-        """The picture, and this record with checked corner boxes in the upright original's pixels."""
+    def open(self, needed_side: int | None = None) -> tuple[LoadedImage, "Record"]:
+        """The image, and this record with checked corner boxes in the upright original's pixels."""
         try:
-            picture = load_picture(self.image, needed_side)
-        except PictureError as error:
+            image = load_image(self.image, needed_side)
+        except ImageError as error:
             if not self.origin:
                 raise
-            raise PictureError(f"{self.name}: {error}") from error
-        return picture, self.checked(picture.size_wh)
+            raise ImageError(f"{self.name}: {error}") from error
+        return image, self.checked(image.size_wh)
 
     def checked(self, size_wh: tuple[int, int] | None = None) -> "Record":
         """This record with clipped corner boxes in pixels, and an entry for each box in every list."""
-        width, height = size_wh = size_wh or picture_size(self.image)
+        width, height = size_wh = size_wh or image_size(self.image)
         if self.size_wh and tuple(self.size_wh) != size_wh:
             turned = " once its EXIF rotation is applied" if self.size_wh[::-1] == size_wh else ""
             raise DataError(
                 f"{self.name} is stated to be {self.size_wh[0]}x{self.size_wh[1]}, "
-                f"but the picture is {width}x{height}{turned}"
+                f"but the image is {width}x{height}{turned}"
             )
         try:
             stated = np.array(self.boxes, dtype=np.float64).reshape(len(self.boxes), 4)
@@ -75,8 +72,7 @@ class Record:
         for problem, found in {
             "is not finite": ~np.isfinite(boxes).all(1),
             "has a negative width or height": (boxes[:, 2:] < boxes[:, :2]).any(1),
-            f"lies outside the {width}x{height} picture": ((boxes < -slack) | (boxes > limits + slack)).any(1)
-            | vanished,
+            f"lies outside the {width}x{height} image": ((boxes < -slack) | (boxes > limits + slack)).any(1) | vanished,
             "looks normalised to [0, 1], not in pixels": np.full(len(boxes), bool(looks_normalized)),
         }.items():
             if found.any():

@@ -1,4 +1,4 @@
-"""One description of labelled pictures, for training, evaluation and few-shot supports alike."""
+"""One description of labelled images, for training, evaluation and few-shot supports alike."""
 
 import hashlib
 import random
@@ -8,15 +8,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from ..settings import validated
-from .records import DataError, Record
+from ..common.errors import DataError
+from ..common.settings import validated
+from .records import Record
 
 Format = Literal["auto", "hub", "json", "yolo", "voc", "images"]
 
 
 @dataclass
 class Source:
-    """Where the pictures are and how their boxes are written. `docs/data.md` describes each field."""
+    """Where the images are and how their boxes are written. `docs/data.md` describes each field."""
 
     path: str
     format: Format = "auto"
@@ -64,7 +65,7 @@ class Source:
 
     @cached_property
     def _annotations(self) -> tuple[list[Record], list[str]]:
-        from .annotations import READERS
+        from .readers import READERS
 
         if not Path(self.path).exists():
             raise DataError(f"{self.path}: no such file or folder")
@@ -73,7 +74,9 @@ class Source:
     @cached_property
     def state(self) -> list[tuple[str, int]]:
         path = Path(self.path)
-        return [(file.name, file.stat().st_size) for file in (sorted(path.rglob("*.parquet")) if path.is_dir() else [path])]
+        return [
+            (file.name, file.stat().st_size) for file in (sorted(path.rglob("*.parquet")) if path.is_dir() else [path])
+        ]
 
     @property
     def classes(self) -> list[str]:
@@ -81,10 +84,10 @@ class Source:
         return [] if self.resolved_format == "hub" else self._annotations[1]
 
     def records(self, shuffle_seed: int | None = None) -> Iterator[Record]:
-        """One pass over the chosen fraction, which depends only on `seed` and each picture's id."""
+        """One pass over the chosen fraction, which depends only on `seed` and each image's id."""
         records: Iterator[Record]
         if self.resolved_format == "hub":
-            from .hub import stream_records
+            from .readers.hub import stream_records
 
             records = stream_records(self, shuffle_seed)
         else:

@@ -7,10 +7,12 @@ from typing import Any
 
 from tqdm import tqdm
 
-from ..data.records import DataError, Record
+from ..common.errors import DataError
+from ..common.processes import Processes
+from ..common.streams import batched
+from ..data.records import Record
 from ..data.sources import Source
-from ..jobs import Processes, batched
-from ..proposal.picture_pipeline import PicturePipeline
+from ..proposal.image_pipeline import ImagePipeline
 from ..proposal.pipeline_pfrpn import ObjectProposalPipeline
 from .metrics import RECALL_AT, DetectionPrecision, ProposalRecall
 
@@ -18,7 +20,7 @@ Results = list[dict[str, Any]]
 
 
 def as_prediction(results: Results) -> dict[str, Any]:
-    """A pipeline's result for one picture, in the metrics' form."""
+    """A pipeline's result for one image, in the metrics' form."""
     return {
         "boxes": [list(result["box"].values()) for result in results],
         "scores": [result["score"] for result in results],
@@ -51,7 +53,7 @@ def predict_source(
     share = islice(enumerate(source.records()), processes.rank, None, processes.count)
     rows = []
     for batch in batched(
-        tqdm(share, source.path, unit="picture", leave=False, disable=True if processes.rank else None), batch_size
+        tqdm(share, source.path, unit="image", leave=False, disable=True if processes.rank else None), batch_size
     ):
         references = [as_reference(record.checked(), classes) for _, record in batch]
         results = predict([record.image for _, record in batch])
@@ -65,9 +67,7 @@ def predict_source(
     return {"predictions": [found for _, found, _ in rows], "references": [truth for _, _, truth in rows]}
 
 
-def score_source(
-    source: Source, pipeline: PicturePipeline, processes: Processes, batch_size: int = 1
-) -> dict[str, Any]:
+def score_source(source: Source, pipeline: ImagePipeline, processes: Processes, batch_size: int = 1) -> dict[str, Any]:
     """Recall for a proposal pipeline; precision on its support set's classes for a few-shot one."""
     if isinstance(pipeline, ObjectProposalPipeline):
         predict = partial(pipeline, top_k=RECALL_AT[-1], batch_size=batch_size)

@@ -5,11 +5,11 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from ..data.records import DataError
+from ..common.errors import DataError
+from ..common.processes import Processes
+from ..common.settings import read_yaml, validated
 from ..data.sources import Source
-from ..jobs import Processes
-from ..proposal.picture_pipeline import PicturePipeline
-from ..settings import read_yaml, validated
+from ..proposal.image_pipeline import ImagePipeline
 from .scoring import score_source
 
 
@@ -82,7 +82,7 @@ def find_sets(
 
 
 def score_sets(
-    sets: dict[str, LabelledSet], pipeline: PicturePipeline, processes: Processes, batch_size: int = 1
+    sets: dict[str, LabelledSet], pipeline: ImagePipeline, processes: Processes, batch_size: int = 1
 ) -> dict[str, dict[str, Any]]:
     """Each set's figures and, if there are several, their `mean`."""
     scores = {}

@@ -3,13 +3,14 @@
 import torch
 from torch import Tensor
 
-from ..proposal.kernels import linear
+from ..model.parts.kernels import fast_kernels
 
 
 def coverage_graph(masks: Tensor, objectness: Tensor | None = None, labels: Tensor | None = None) -> Tensor:
     """Entry (i, j) is the share of mask i that mask j covers, where j is of i's class and ranks above it."""
     flat = masks.flatten(1).float()
-    shared = linear(flat, flat)
+    with fast_kernels(flat):
+        shared = torch.nn.functional.linear(flat, flat)
     rank = (
         torch.arange(len(flat), device=flat.device)
         if objectness is None

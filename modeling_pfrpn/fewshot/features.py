@@ -1,4 +1,4 @@
-"""DINOv2 or DINOv3 features of a picture, and their means under masks and boxes."""
+"""DINOv2 or DINOv3 features of an image, and their means under masks and boxes."""
 
 import torch
 from PIL import Image
@@ -6,13 +6,13 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import AutoModel, PreTrainedModel
 
-from ..proposal.cached import from_cache_first
-from ..proposal.kernels import use_fast_kernels
-from ..proposal.pixels import resized_pixels
+from ..common.hub import from_cache_first
+from ..images.pixels import resized_pixels
+from ..model.parts.kernels import fast_kernels
 
 
 class FeatureEncoder:
-    """Stretches a picture to `grid` x `grid` patches. `final_norm` takes the features after the last norm."""
+    """Stretches an image to `grid` x `grid` patches. `final_norm` takes the features after the last norm."""
 
     def __init__(self, model: PreTrainedModel, grid: int, final_norm: bool) -> None:
         self.model, self.grid, self.final_norm = model.eval(), grid, final_norm
@@ -24,7 +24,6 @@ class FeatureEncoder:
         model = from_cache_first(AutoModel, name, dtype=dtype, trust_remote_code=False)
         if not model.config.model_type.startswith(("dinov2", "dinov3_vit")):
             raise ValueError(f"{name} is a '{model.config.model_type}' model, not a DINOv2 or DINOv3 transformer")
-        use_fast_kernels(model)
         return cls(model.to(device), grid, final_norm)
 
     @torch.inference_mode()
@@ -35,8 +34,9 @@ class FeatureEncoder:
         norm = self.model.layernorm if hasattr(self.model, "layernorm") else self.model.norm
         # The last norm sees the last block's tokens, whether the model is a plain one or a proposer's backbone.
         seen = []
-        with norm.register_forward_hook(
-            lambda _, inputs, output: seen.append(output if self.final_norm else inputs[0])
+        with (
+            norm.register_forward_hook(lambda _, inputs, output: seen.append(output if self.final_norm else inputs[0])),
+            fast_kernels(pixels),
         ):
             self.model(pixels)
         # The class token and any registers come before the patches.

@@ -36,7 +36,7 @@ class CosineMatcher:
         return objectness
 
     def in_context(self, scores: Tensor, labels: Tensor) -> Tensor:
-        """One picture's final scores."""
+        """One image's final scores."""
         return scores
 
 

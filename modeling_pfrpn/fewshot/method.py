@@ -4,8 +4,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from ..data.records import DataError
-from ..settings import read_yaml, validated
+from ..common.errors import DataError
+from ..common.settings import read_yaml, validated
 from .segmenter import DEFAULT_SEGMENTER
 
 

@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..data.masks import decode_mask, encode_mask
-from ..data.records import DataError, Record
-from ..proposal.necks import CELL
-from ..proposal.picture_pipeline import PicturePipeline, detection
-from ..proposal.pictures import Picture
+from ..boxes.masks import decode_mask, encode_mask
+from ..boxes.nms import soft_nms
+from ..common.errors import DataError
+from ..data.records import Record
+from ..images.reading import LoadedImage
+from ..model.dense.neck import CELL
+from ..proposal.image_pipeline import ImagePipeline, detection
 from ..proposal.pipeline_pfrpn import ObjectProposalPipeline
-from ..proposal.suppression import best_boxes
 from .features import FeatureEncoder, box_masks, pool
 from .matching import MATCHERS, CosineMatcher
 from .method import Method, load_method
@@ -26,13 +27,13 @@ from .support import SupportSet, is_saved_set, read_examples
 LIKELY_OBJECT = 0.45
 
 
-class FewShotPipeline(PicturePipeline):
+class FewShotPipeline(ImagePipeline):
     """Finds and names objects from a few example boxes. Its `model` is the proposer.
 
     Options, when the pipeline is made or called:
         support: The examples, in any form that `encode_support` takes.
         threshold: The lowest score to keep; the method's own by default.
-        top_k: The most boxes a picture (100).
+        top_k: The most boxes an image (100).
         masks: True adds a boolean `mask` array to each result, and "rle" a COCO run-length one.
         tile_size: Propose on tiles too.
 
@@ -96,17 +97,17 @@ class FewShotPipeline(PicturePipeline):
             examples.check_encoding(self.method.encoding)
             return examples
         with torch.inference_mode():
-            sets = [self._encode_picture(record) for record in read_examples(examples) if not all(record.crowd)]
+            sets = [self._encode_image(record) for record in read_examples(examples) if not all(record.crowd)]
         return sum(sets[1:], sets[0])
 
-    def _encode_picture(self, record: Record) -> SupportSet:
-        picture, record = record.open(self.needed_side())
-        boxes = (torch.tensor(record.boxes) / torch.tensor(picture.size_wh * 2)).float().to(self.device)
+    def _encode_image(self, record: Record) -> SupportSet:
+        image, record = record.open(self.needed_side())
+        boxes = (torch.tensor(record.boxes) / torch.tensor(image.size_wh * 2)).float().to(self.device)
         kept = [index for index, crowd in enumerate(record.crowd) if not crowd]
-        proposed = self.proposer.run_batch([picture])[0]
-        features = self._features(picture, proposed)
-        pooled, margins = describe_examples(self.segmenter, self.method, picture.image, features, boxes[kept])
-        others = (proposed["boxes"][proposed["scores"] > LIKELY_OBJECT] / torch.tensor(picture.size_wh * 2)).to(
+        proposed = self.proposer.run_batch([image])[0]
+        features = self._features(image, proposed)
+        pooled, margins = describe_examples(self.segmenter, self.method, image.rgb, features, boxes[kept])
+        others = (proposed["boxes"][proposed["scores"] > LIKELY_OBJECT] / torch.tensor(image.size_wh * 2)).to(
             self.device
         )
         background = background_features(features, torch.cat([boxes, look_alikes(features, others, pooled)]))
@@ -114,13 +115,17 @@ class FewShotPipeline(PicturePipeline):
             [record.labels[index] for index in kept], pooled, margins, background.cpu(), self.method.encoding
         )
 
-    def _features(self, picture: Picture, proposed: dict[str, Tensor]) -> Tensor:
+    def _features(self, image: LoadedImage, proposed: dict[str, Tensor]) -> Tensor:
         if self._one_pass and "features" in proposed:
             return proposed["features"].permute(1, 2, 0).float().to(self.device)
-        return self.encoder(picture.image)
+        return self.encoder(image.rgb)
 
     def _forward(
-        self, pictures: list[Picture], support: SupportSet | None = None, top_k: int = 100, tile_size: int | None = None
+        self,
+        images: list[LoadedImage],
+        support: SupportSet | None = None,
+        top_k: int = 100,
+        tile_size: int | None = None,
     ) -> list[dict[str, Any]]:
         support = support or self.support
         if support is None:
@@ -128,39 +133,38 @@ class FewShotPipeline(PicturePipeline):
         if self._matcher is None or self._matcher[0] is not support:
             self._matcher = support, MATCHERS[self.method.matching](self.encode_support(support))
         if self.precomputed:
-            proposed = [self.precomputed(picture, self.method.candidates) for picture in pictures]
+            proposed = [self.precomputed(image, self.method.candidates) for image in images]
         else:
-            proposed = self.proposer.run_batch(pictures, top_k=self.method.candidates, tile_size=tile_size)
+            proposed = self.proposer.run_batch(images, top_k=self.method.candidates, tile_size=tile_size)
         return [
-            self._detect(*pair, self._matcher[1], support.classes, top_k)
-            for pair in zip(pictures, proposed, strict=True)
+            self._detect(*pair, self._matcher[1], support.classes, top_k) for pair in zip(images, proposed, strict=True)
         ]
 
     def _detect(
-        self, picture: Picture, proposed: dict[str, Tensor], match: CosineMatcher, classes: list[str], top_k: int
+        self, image: LoadedImage, proposed: dict[str, Tensor], match: CosineMatcher, classes: list[str], top_k: int
     ) -> dict[str, Any]:
-        method, scale = self.method, torch.tensor(picture.size_wh * 2)
+        method, scale = self.method, torch.tensor(image.size_wh * 2)
         boxes, objectness = proposed["boxes"] / scale, proposed["scores"]
         if not len(boxes):
-            return {"found": [], "size_wh": picture.size_wh}
-        features = self._features(picture, proposed)
+            return {"found": [], "size_wh": image.size_wh}
+        features = self._features(image, proposed)
         if len(boxes) > method.masked:
             rough = pool(features, box_masks(boxes.to(self.device), method.grid)).cpu()
             kept = shortlist(boxes, match(rough, objectness)[0], method.masked)
             boxes, objectness = boxes[kept], objectness[kept]
-        regions = describe(self.segmenter, method, picture.image, features, boxes.to(self.device))
+        regions = describe(self.segmenter, method, image.rgb, features, boxes.to(self.device))
         scores, labels = match(regions.features, objectness)
         rank = match.rank(scores, objectness)
         scores = refine(method, boxes, regions.masks, scores, labels, rank, normalize(regions.features))
         if method.tighten:
             boxes = tighten(boxes, regions.logits, match.margins[labels])
-        scores, kept = best_boxes(boxes, match.in_context(scores, labels), top_k, method.duplicate_iou)
+        scores, kept = soft_nms(boxes, match.in_context(scores, labels), top_k, method.duplicate_iou)
         found = [
             (score, classes[labels[index]], (boxes[index] * scale).tolist(), regions.logits[index])
             for score, index in zip(scores.tolist(), kept.tolist(), strict=True)
             if score > 0
         ]
-        return {"found": found, "size_wh": picture.size_wh}
+        return {"found": found, "size_wh": image.size_wh}
 
     def postprocess(
         self, output: dict[str, Any], threshold: float | None = None, masks: bool | str = False

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..data.records import DataError
+from ..common.errors import DataError
 from ..data.sources import Source
-from ..proposal.pictures import Picture
+from ..images.reading import LoadedImage
 
 
 class PrecomputedProposals:
@@ -40,11 +40,11 @@ class PrecomputedProposals:
         parts = PurePath(name.replace("\\", "/")).parts
         self._by_name.setdefault(parts[-1], []).append((parts, boxes, scores))
 
-    def __call__(self, picture: Picture, top_k: int) -> dict[str, Tensor]:
-        """The best boxes of the entry whose path ends most like the picture's."""
-        if picture.path is None:
-            raise DataError("precomputed proposals are found by file name, so pictures must be given as paths")
-        own = Path(picture.path).absolute().parts
+    def __call__(self, image: LoadedImage, top_k: int) -> dict[str, Tensor]:
+        """The best boxes of the entry whose path ends most like the image's."""
+        if image.path is None:
+            raise DataError("precomputed proposals are found by file name, so images must be given as paths")
+        own = Path(image.path).absolute().parts
         entries = self._by_name.get(own[-1], [])
         agreement = [
             next(
@@ -54,14 +54,14 @@ class PrecomputedProposals:
             for parts, _, _ in entries
         ]
         if not entries or agreement.count(max(agreement)) > 1:
-            raise DataError(f"{self.path} has {'several entries' if entries else 'no entry'} for {picture.path}")
+            raise DataError(f"{self.path} has {'several entries' if entries else 'no entry'} for {image.path}")
         _, boxes, scores = entries[agreement.index(max(agreement))]
         ranked, order = torch.tensor(scores, dtype=torch.float32).sort(descending=True, stable=True)
         corners = (
             torch.tensor(boxes, dtype=torch.float32)
             .view(-1, 4)
             .clamp(min=0)
-            .minimum(torch.tensor(picture.size_wh * 2))[order]
+            .minimum(torch.tensor(image.size_wh * 2))[order]
         )
         real = (corners[:, 2:] > corners[:, :2]).all(1)
         return {"scores": ranked[real][:top_k], "boxes": corners[real][:top_k]}

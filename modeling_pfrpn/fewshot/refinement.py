@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import batched_nms
 
-from ..proposal.boxes import iou
+from ..boxes.ops import iou
 from .diffusion import coverage_graph, graph_diffusion
 from .method import Method
 
@@ -15,7 +15,7 @@ SOFT_NMS_SIGMA = 0.5
 def refine(
     method: Method, boxes: Tensor, masks: Tensor, scores: Tensor, labels: Tensor, rank: Tensor, features: Tensor
 ) -> Tensor:
-    """New scores for one picture's detections. `rank` orders them for diffusion, and `features` have unit length."""
+    """New scores for one image's detections. `rank` orders them for diffusion, and `features` have unit length."""
     if method.refinement == "diffusion":
         return graph_diffusion(masks, scores, rank, labels, method.alpha, method.strength)
     if method.refinement == "nms":

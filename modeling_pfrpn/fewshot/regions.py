@@ -1,4 +1,4 @@
-"""From boxes on a picture to masks and features."""
+"""From boxes on an image to masks and features."""
 
 from dataclasses import dataclass
 
@@ -7,8 +7,8 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
-from ..proposal.boxes import to_centres
-from ..proposal.suppression import best_boxes
+from ..boxes.nms import soft_nms
+from ..boxes.ops import xyxy_to_cxcywh
 from .features import box_masks, hard_grid_masks, pool, soft_grid_masks
 from .method import Method
 from .segmenter import Segmenter, mask_boxes
@@ -24,7 +24,7 @@ class Regions:
 
 
 def describe(segmenter: Segmenter, method: Method, image: Image.Image, features: Tensor, boxes_xyxy: Tensor) -> Regions:
-    """Boxes are fractions of the picture, and `features` is its (row, column, channel) map."""
+    """Boxes are fractions of the image, and `features` is its (row, column, channel) map."""
     logits, _ = segmenter.masks_for_boxes(segmenter.encode(image), boxes_xyxy)
     masks = (
         soft_grid_masks(logits, boxes_xyxy, method.grid) if method.soft_masks else hard_grid_masks(logits, method.grid)
@@ -38,7 +38,7 @@ def describe_examples(
     """Example boxes' features and margins. The paper drops an example whose mask vanishes; here its box stands in."""
     regions = describe(segmenter, method, image, features, boxes_xyxy)
     under_boxes = pool(features, box_masks(boxes_xyxy, method.grid)).cpu()
-    drawn, tight = (to_centres(boxes)[:, 2:] for boxes in (boxes_xyxy.cpu(), mask_boxes(regions.logits)))
+    drawn, tight = (xyxy_to_cxcywh(boxes)[:, 2:] for boxes in (boxes_xyxy.cpu(), mask_boxes(regions.logits)))
     margins = (drawn / tight.clamp(min=1e-3)).log().clamp(-0.1, 0.4).mean(1)
     return torch.where(regions.masks.flatten(1).any(1)[:, None], regions.features, under_boxes), margins
 
@@ -62,4 +62,4 @@ def background_features(features: Tensor, boxes_xyxy: Tensor, clusters: int = 16
 
 def shortlist(boxes_xyxy: Tensor, promise: Tensor, count: int) -> Tensor:
     """The candidates that are worth a mask, in their own order. Near-copies of a better one wait their turn."""
-    return best_boxes(boxes_xyxy, promise.clamp(min=1e-9), count, 0.5)[1].sort().values
+    return soft_nms(boxes_xyxy, promise.clamp(min=1e-9), count, 0.5)[1].sort().values

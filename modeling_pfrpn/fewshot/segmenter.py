@@ -1,7 +1,7 @@
-"""SAM2 masks for many prompts on one picture.
+"""SAM2 masks for many prompts on one image.
 
-The weights and the arithmetic are those of Transformers' `Sam2Model`. A prompt has nine tokens and the picture has
-thousands, so each projection of the picture is folded into the tokens instead, and what all prompts share is
+The weights and the arithmetic are those of Transformers' `Sam2Model`. A prompt has nine tokens and the image has
+thousands, so each projection of the image is folded into the tokens instead, and what all prompts share is
 computed once.
 """
 
@@ -11,21 +11,22 @@ import torch
 from PIL import Image
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.functional import linear
 from transformers import Sam2Model
 from transformers.models.sam2.modeling_sam2 import Sam2Attention
 
-from ..proposal.attention import folded_logits, read_cells, read_tokens
-from ..proposal.boxes import iou
-from ..proposal.cached import from_cache_first
-from ..proposal.kernels import linear, use_fast_kernels
-from ..proposal.pixels import resized_pixels
+from ..boxes.ops import iou
+from ..common.hub import from_cache_first
+from ..images.pixels import resized_pixels
+from ..model.parts.attention import folded_logits, read_cells, read_tokens
+from ..model.parts.kernels import fast_kernels
 
 DEFAULT_SEGMENTER = "facebook/sam2.1-hiera-tiny"
 
 
 @dataclass
-class EncodedPicture:
-    """SAM2's view of one picture. The skips are laid out as (cell, sub-cell..., channel), biases included."""
+class EncodedImage:
+    """SAM2's view of one image. The skips are laid out as (cell, sub-cell..., channel), biases included."""
 
     cells: Tensor
     positions: Tensor
@@ -49,12 +50,11 @@ def _cells_read_tokens(attention: Sam2Attention, placed_tokens: Tensor, tokens: 
 
 
 class Segmenter:
-    """Encode a picture once, then ask for the masks of boxes or points. Coordinates are fractions of the picture."""
+    """Encode an image once, then ask for the masks of boxes or points. Coordinates are fractions of the image."""
 
     def __init__(self, model: Sam2Model, input_size: int = 512) -> None:
         if input_size % 32:
             raise ValueError(f"SAM2's input size must be a multiple of 32, not {input_size}")
-        use_fast_kernels(model)
         self.model = model.eval()
         self.input_size = input_size
 
@@ -73,19 +73,18 @@ class Segmenter:
         return cls(model, input_size)
 
     @torch.inference_mode()
-    def encode(self, image: Image.Image) -> EncodedPicture:
+    def encode(self, image: Image.Image) -> EncodedImage:
         model, decoder = self.model, self.model.mask_decoder
-        pixels = resized_pixels(image, (self.input_size, self.input_size))[None]
-        fine, coarse, cells = model.vision_encoder(
-            pixels.to(model.device, decoder.conv_s0.weight.dtype)
-        ).fpn_hidden_states
+        pixels = resized_pixels(image, (self.input_size, self.input_size))[None].to(model.device)
+        with fast_kernels(pixels):
+            fine, coarse, cells = model.vision_encoder(pixels.to(decoder.conv_s0.weight.dtype)).fpn_hidden_states
         side = cells.shape[-1]
         constant = model.no_memory_embedding[0] + model.prompt_encoder.no_mask_embed.weight
         centres = (torch.arange(side, device=model.device) + 0.5) / side
         positions = model.shared_image_embedding(torch.stack(torch.meshgrid(centres, centres, indexing="xy"), -1))
         coarse = decoder.conv_s1(coarse)[0] + decoder.upscale_conv1.bias[:, None, None]
         fine = decoder.conv_s0(fine)[0] + decoder.upscale_conv2.bias[:, None, None]
-        return EncodedPicture(
+        return EncodedImage(
             cells=(cells[0].flatten(1).T + constant).to(cells.dtype).contiguous(),
             positions=positions.flatten(0, 1).to(cells.dtype),
             coarse_skip=coarse.reshape(-1, side, 2, side, 2).permute(1, 3, 2, 4, 0).reshape(side**2, -1),
@@ -94,37 +93,38 @@ class Segmenter:
         )
 
     @torch.inference_mode()
-    def masks_for_boxes(self, picture: EncodedPicture, boxes_xyxy: Tensor) -> tuple[Tensor, Tensor]:
+    def masks_for_boxes(self, image: EncodedImage, boxes_xyxy: Tensor) -> tuple[Tensor, Tensor]:
         """Mask logits (box, input_size / 4, input_size / 4) and SAM2's estimate of each mask's IoU."""
         encoder = self.model.prompt_encoder
         boxes = boxes_xyxy.to(self.model.device, torch.float32)[None] * encoder.input_image_size
         if not len(boxes_xyxy):
-            return boxes.new_zeros(0, 4 * picture.side, 4 * picture.side), boxes.new_zeros(0)
-        logits, quality = self._decode(picture, encoder(None, None, boxes, None)[0][0])
+            return boxes.new_zeros(0, 4 * image.side, 4 * image.side), boxes.new_zeros(0)
+        logits, quality = self._decode(image, encoder(None, None, boxes, None)[0][0])
         logits, quality = self.model.mask_decoder._dynamic_multimask_via_stability(logits[None], quality[None])
         return logits[0, :, 0].float(), quality[0, :, 0].float()
 
     @torch.inference_mode()
-    def masks_for_points(self, picture: EncodedPicture, points_xy: Tensor) -> tuple[Tensor, Tensor]:
+    def masks_for_points(self, image: EncodedImage, points_xy: Tensor) -> tuple[Tensor, Tensor]:
         """Three nested masks a point, flattened to (3 x point, height, width), and their estimated IoUs."""
         encoder = self.model.prompt_encoder
         points = points_xy.to(self.model.device, torch.float32)[None, :, None] * encoder.input_image_size
         prompts = encoder(points, torch.ones_like(points[..., 0], dtype=torch.long), None, None)[0][0]
-        logits, quality = self._decode(picture, prompts)
+        logits, quality = self._decode(image, prompts)
         return logits[:, 1:].flatten(0, 1).float(), quality[:, 1:].flatten().float()
 
-    def _decode(self, picture: EncodedPicture, prompts: Tensor) -> tuple[Tensor, Tensor]:
+    def _decode(self, image: EncodedImage, prompts: Tensor) -> tuple[Tensor, Tensor]:
         # On a CPU, a chunk's cells should stay in the cache between operations.
         budget = 2**14 if prompts.device.type == "cpu" else 2**19
-        chunks = prompts.to(picture.cells.dtype).split(max(1, budget // picture.side**2))
-        logits, quality = zip(*(self._decode_chunk(picture, chunk) for chunk in chunks), strict=True)
+        chunks = prompts.to(image.cells.dtype).split(max(1, budget // image.side**2))
+        with fast_kernels(prompts):
+            logits, quality = zip(*(self._decode_chunk(image, chunk) for chunk in chunks), strict=True)
         return torch.cat(logits), torch.cat(quality)
 
-    def _decode_chunk(self, picture: EncodedPicture, prompts: Tensor) -> tuple[Tensor, Tensor]:
+    def _decode_chunk(self, image: EncodedImage, prompts: Tensor) -> tuple[Tensor, Tensor]:
         decoder = self.model.mask_decoder
         outputs = torch.cat([decoder.obj_score_token.weight, decoder.iou_token.weight, decoder.mask_tokens.weight])
         tokens = start = torch.cat([outputs.expand(len(prompts), -1, -1), prompts], 1)
-        cells = picture.cells
+        cells = image.cells
         for layer in decoder.transformer.layers:
             if layer.skip_first_layer_pe:
                 tokens = layer.self_attn(tokens[None], tokens[None], tokens[None])[0][0]
@@ -132,25 +132,25 @@ class Segmenter:
                 placed = (tokens + start)[None]
                 tokens = tokens + layer.self_attn(placed, placed, tokens[None])[0][0]
             tokens = layer.layer_norm1(tokens)
-            placed = cells + picture.positions
+            placed = cells + image.positions
             update = _tokens_read_cells(layer.cross_attn_token_to_image, tokens + start, placed, cells)
             tokens = layer.layer_norm2(tokens + update)
             tokens = layer.layer_norm3(tokens + layer.mlp(tokens))
             update = _cells_read_tokens(layer.cross_attn_image_to_token, tokens + start, tokens, placed)
             cells = layer.layer_norm4(update.add_(cells))
         final = decoder.transformer.final_attn_token_to_image
-        update = _tokens_read_cells(final, tokens + start, cells + picture.positions, cells)
+        update = _tokens_read_cells(final, tokens + start, cells + image.positions, cells)
         tokens = decoder.transformer.layer_norm_final_attn(tokens + update)
 
         # A transposed convolution whose stride is its size is a linear map from a cell to its four sub-cells.
         norm = decoder.upscale_layer_norm
-        cells = linear(cells, decoder.upscale_conv1.weight.permute(2, 3, 1, 0).flatten(0, 2)).add_(picture.coarse_skip)
+        cells = linear(cells, decoder.upscale_conv1.weight.permute(2, 3, 1, 0).flatten(0, 2)).add_(image.coarse_skip)
         cells = cells.view(len(prompts), -1, len(norm.weight))
         cells = functional.gelu(functional.layer_norm(cells, norm.weight.shape, norm.weight, norm.bias, norm.eps))
-        cells = linear(cells, decoder.upscale_conv2.weight.permute(2, 3, 1, 0).flatten(0, 2)).add_(picture.fine_skip)
+        cells = linear(cells, decoder.upscale_conv2.weight.permute(2, 3, 1, 0).flatten(0, 2)).add_(image.fine_skip)
         kernels = torch.stack([mlp(tokens[:, 2 + i]) for i, mlp in enumerate(decoder.output_hypernetworks_mlps)], 1)
         logits = kernels @ functional.gelu(cells).view(len(prompts), -1, kernels.shape[-1]).mT
-        side = picture.side
+        side = image.side
         logits = logits.view(*kernels.shape[:2], side, side, 2, 2, 2, 2).permute(0, 1, 2, 4, 6, 3, 5, 7)
         return logits.reshape(*kernels.shape[:2], 4 * side, 4 * side), decoder.iou_prediction_head(tokens[:, 1])
 

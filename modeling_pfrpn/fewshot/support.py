@@ -11,10 +11,11 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from ..data.records import DataError, Record
+from ..boxes.detections import CORNERS
+from ..common.errors import DataError
+from ..common.files import atomic
+from ..data.records import Record
 from ..data.sources import Source
-from ..files import atomic
-from ..proposal.picture_pipeline import CORNERS
 
 FORMAT_VERSION = 1
 _HEADER = "pfrpn_support_set"
@@ -29,7 +30,7 @@ class SupportSet:
         labels: Each example's class.
         features: (example, channel).
         margins: (example,), the logarithm of how much larger the box's sides are than its mask's.
-        background: (region, channel), features of the rest of the examples' pictures.
+        background: (region, channel), features of the rest of the examples' images.
         encoding: The checkpoints and settings that made the features.
     """
 
@@ -88,7 +89,7 @@ def is_saved_set(examples: Any) -> bool:
 
 
 def support_files(path: Path) -> list[Any]:
-    """The file, and each annotation file and picture that it leads to."""
+    """The file, and each annotation file and image that it leads to."""
     if not path.exists():
         raise DataError(f"{path}: no such file or folder")
     records = [] if is_saved_set(path) else Source(str(path)).records()
@@ -114,7 +115,7 @@ def read_examples(examples: str | Path | Source | Mapping[str, Any] | Iterable[M
         source = examples if isinstance(examples, Source) else Source(str(examples))
         records, declared, origin = list(source.records()), source.classes, source.path
     elif isinstance(examples, Mapping) and "boxes" not in examples:
-        from ..data.annotations.coco import read_lists
+        from ..data.readers.coco import read_lists
 
         origin = "examples"
         records, declared = read_lists(dict(examples), origin, str)

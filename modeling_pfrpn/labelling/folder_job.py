@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..data.folders import pictures_under
-from ..data.records import DataError, Record
-from ..files import atomic
-from ..jobs import Job
-from ..outputs.folders import OutputFolder
-from ..outputs.tables import COCO_HEADER, Row, write_coco, write_lines
-from ..proposal.pictures import Picture
+from ..common.errors import DataError
+from ..common.files import atomic
+from ..data.records import Record
+from ..images.folders import images_under
+from ..images.reading import LoadedImage
+from .jobs import Job
+from .outputs.folders import OutputFolder
+from .outputs.tables import COCO_HEADER, Row, write_coco, write_lines
 
 
 @dataclass
@@ -43,45 +44,45 @@ class Destinations:
 
 
 def list_inputs(paths: Sequence[Path], destinations: Destinations) -> tuple[Path, list[Record]]:
-    """The folder that holds all inputs, and a record a picture, named from there. Earlier outputs are left out."""
+    """The folder that holds all inputs, and a record an image, named from there. Earlier outputs are left out."""
     if missing := [path for path in paths if not path.exists()]:
         raise DataError(f"{missing[0]}: no such file or folder")
     written = set().union(*(folder.own_files() for folder in destinations.folders))
     root = Path(os.path.commonpath([os.path.abspath(path if path.is_dir() else path.parent) for path in paths]))
     records: dict[str, Record] = {}
     for path in paths:
-        for picture in pictures_under(path) if path.is_dir() else [path]:
-            if written and picture.resolve() in written:
-                if picture == path:
+        for image in images_under(path) if path.is_dir() else [path]:
+            if written and image.resolve() in written:
+                if image == path:
                     raise DataError(f"{path} is an earlier output in the folder that this run writes to")
                 continue
-            name = Path(os.path.relpath(picture, root)).as_posix()
-            records.setdefault(name, Record(name, picture, ""))
+            name = Path(os.path.relpath(image, root)).as_posix()
+            records.setdefault(name, Record(name, image, ""))
     if not records:
-        raise DataError(f"{paths[0]}: no pictures found")
+        raise DataError(f"{paths[0]}: no images found")
     return root, list(records.values())
 
 
 def label_files(
     root: Path,
     records: list[Record],
-    find: Callable[[list[Picture]], list[list[dict[str, Any]]]],
+    find: Callable[[list[LoadedImage]], list[list[dict[str, Any]]]],
     classes: Sequence[str],
     destinations: Destinations,
     settings: Any,
     needed_side: int | None,
     batch_size: int,
 ) -> int:
-    """Run `find` on every picture, write the results, and return how many pictures could not be read."""
+    """Run `find` on every image, write the results, and return how many images could not be read."""
     table, folders = destinations.table, destinations.folders
     with Job(table or (folders[0].root / "pfrpn" if folders else None), settings) as job:
         live = not job.resumable and job.processes.count == 1
 
-        def work(batch: list[tuple[Picture, Record]]) -> list[Row]:
-            found = find([picture for picture, _ in batch])
+        def work(batch: list[tuple[LoadedImage, Record]]) -> list[Row]:
+            found = find([image for image, _ in batch])
             rows = [
-                {"file_name": record.id, "width": picture.size_wh[0], "height": picture.size_wh[1], "objects": objects}
-                for (picture, record), objects in zip(batch, found, strict=True)
+                {"file_name": record.id, "width": image.size_wh[0], "height": image.size_wh[1], "objects": objects}
+                for (image, record), objects in zip(batch, found, strict=True)
             ]
             write_lines(sys.stdout, rows if live else ())
             return rows

@@ -1,11 +1,11 @@
-"""Boxes for a picture's main objects: a proposer's confident ones, tightened by SAM2."""
+"""Boxes for an image's main objects: a proposer's confident ones, tightened by SAM2."""
 
 import torch
 from torch import Tensor
 from torchvision.ops import nms
 
-from ..fewshot.segmenter import EncodedPicture, Segmenter, tighten
-from ..proposal.pictures import Picture
+from ..fewshot.segmenter import EncodedImage, Segmenter, tighten
+from ..images.reading import LoadedImage
 from ..proposal.pipeline_pfrpn import ObjectProposalPipeline
 
 CANDIDATES = 30
@@ -13,12 +13,12 @@ LOWEST_SCORE = 0.5
 
 
 def confident_objects(
-    proposer: ObjectProposalPipeline, segmenter: Segmenter, picture: Picture, encoded: EncodedPicture
+    proposer: ObjectProposalPipeline, segmenter: Segmenter, image: LoadedImage, encoded: EncodedImage
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Corner boxes as fractions, confidences and mask logits, best first. The best box is always kept."""
-    found = proposer.run_batch([picture], top_k=CANDIDATES)[0]
+    found = proposer.run_batch([image], top_k=CANDIDATES)[0]
     kept = nms(found["boxes"], found["scores"], 0.5)
     kept = kept[(found["scores"][kept] >= LOWEST_SCORE) | (kept == 0)]
-    boxes = found["boxes"][kept] / torch.tensor(picture.size_wh * 2)
+    boxes = found["boxes"][kept] / torch.tensor(image.size_wh * 2)
     logits, quality = (part.cpu() for part in segmenter.masks_for_boxes(encoded, boxes))
     return tighten(boxes, logits), (1.4 * found["scores"][kept] * quality.sqrt()).clamp(max=0.99), logits

@@ -1,4 +1,4 @@
-"""Model-made boxes for a source's pictures, written as a Parquet source."""
+"""Model-made boxes for a source's images, written as a Parquet source."""
 
 import glob
 import io
@@ -14,19 +14,21 @@ import torch
 from torch import Tensor
 from torchvision.ops import box_iou
 
-from ..data.hub import has_column
-from ..data.masks import encode_mask
-from ..data.records import DataError, Record
+from ..boxes.masks import encode_mask
+from ..common.errors import DataError
+from ..common.files import atomic
+from ..common.streams import batched
+from ..data.readers.hub import has_column
+from ..data.records import Record
 from ..data.sources import Source
-from ..fewshot.segmenter import EncodedPicture, Segmenter
-from ..files import atomic
-from ..jobs import Job, batched
-from ..proposal.pictures import Picture, load_picture
+from ..fewshot.segmenter import EncodedImage, Segmenter
+from ..images.reading import LoadedImage, load_image
+from .jobs import Job
 
-Method = Callable[[Picture, EncodedPicture], tuple[Tensor, Tensor, Tensor]]
-"""Gives corner boxes as fractions of the picture, confidences below 1, and mask logits."""
+Method = Callable[[LoadedImage, EncodedImage], tuple[Tensor, Tensor, Tensor]]
+"""Gives corner boxes as fractions of the image, confidences below 1, and mask logits."""
 
-ROWS_A_GROUP = 100
+ROWS_PER_GROUP = 100
 SMALLEST_MASKED_SIDE = 0.06
 FEATURES = datasets.Features(
     image=datasets.Image(),
@@ -44,13 +46,13 @@ FEATURES = datasets.Features(
 )
 
 
-def label_picture(picture: Picture, record: Record, segmenter: Segmenter, method: Method) -> dict[str, Any]:
-    """The record's own boxes, then the method's boxes that are not among them, as one row without the picture."""
-    scale = torch.tensor(picture.size_wh * 2)
-    encoded = segmenter.encode(picture.image)
+def label_image(image: LoadedImage, record: Record, segmenter: Segmenter, method: Method) -> dict[str, Any]:
+    """The record's own boxes, then the method's boxes that are not among them, as one row without the image."""
+    scale = torch.tensor(image.size_wh * 2)
+    encoded = segmenter.encode(image.rgb)
     given = torch.tensor(record.boxes, dtype=torch.float32) / scale
     given_logits = segmenter.masks_for_boxes(encoded, given)[0].cpu()
-    boxes, confidence, logits = method(picture, encoded)
+    boxes, confidence, logits = method(image, encoded)
     new = (box_iou(boxes, given) < 0.5).all(1)
     boxes, confidence, logits = torch.cat([given, boxes[new]]), confidence[new], torch.cat([given_logits, logits[new]])
 
@@ -61,7 +63,7 @@ def label_picture(picture: Picture, record: Record, segmenter: Segmenter, method
     confidence = torch.where(part, confidence / 2, confidence).clamp(max=0.99)
     whole = torch.cat([torch.ones(len(given), dtype=torch.bool), ~part])
     masked = whole & ((boxes[:, 2:] - boxes[:, :2]).amin(1) > SMALLEST_MASKED_SIDE)
-    mask_size = tuple(max(1, round(side * min(1, 640 / max(picture.size_wh)))) for side in picture.size_wh)
+    mask_size = tuple(max(1, round(side * min(1, 640 / max(image.size_wh)))) for side in image.size_wh)
     objects = {
         "bbox": (torch.cat([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]], 1) * scale).tolist(),
         "category": record.labels + ["object"] * len(part),
@@ -70,19 +72,19 @@ def label_picture(picture: Picture, record: Record, segmenter: Segmenter, method
         "confidence": record.confidence + confidence.tolist(),
         "mask": [encode_mask(mask, mask_size) if keep else None for mask, keep in zip(logits, masked, strict=True)],
     }
-    return {"image_id": record.id, "width": picture.size_wh[0], "height": picture.size_wh[1], "objects": objects}
+    return {"image_id": record.id, "width": image.size_wh[0], "height": image.size_wh[1], "objects": objects}
 
 
 def _encoded_image(image: Any) -> bytes:
     if isinstance(image, bytes | str | Path):
         return image if isinstance(image, bytes) else Path(image).read_bytes()
     buffer = io.BytesIO()
-    load_picture(image).image.save(buffer, "PNG")
+    load_image(image).rgb.save(buffer, "PNG")
     return buffer.getvalue()
 
 
 def pseudo_label(source: Source, output: Path, segmenter: Segmenter, method: Method, labeller: dict[str, Any]) -> int:
-    """Write `output`, a Parquet file, and return how many pictures could not be read.
+    """Write `output`, a Parquet file, and return how many images could not be read.
 
     `labeller` says what made the boxes. It is stored in the file, and work done with another is not reused.
     """
@@ -101,7 +103,7 @@ def pseudo_label(source: Source, output: Path, segmenter: Segmenter, method: Met
     ):
         source = replace(source, boxes_column=None)  # Classification data.
     with Job(output, [asdict(source), labeller]) as job:
-        job.run(source.records(), lambda batch: [label_picture(*pair, segmenter, method) for pair in batch], 512)
+        job.run(source.records(), lambda batch: [label_image(*pair, segmenter, method) for pair in batch], 512)
         if job.processes.rank == 0:
 
             def rows() -> Iterator[dict[str, Any]]:
@@ -112,6 +114,6 @@ def pseudo_label(source: Source, output: Path, segmenter: Segmenter, method: Met
             schema = FEATURES.arrow_schema
             schema = schema.with_metadata({**schema.metadata, "model_labelled_by": str(labeller)})
             with atomic(output) as draft, pyarrow.parquet.ParquetWriter(draft, schema) as writer:
-                for group in batched(rows(), ROWS_A_GROUP):
+                for group in batched(rows(), ROWS_PER_GROUP):
                     writer.write_table(pyarrow.Table.from_pylist(group, schema))
         return job.failures

@@ -18,6 +18,8 @@ from filelock import FileLock
 from huggingface_hub import cached_assets_path
 from torch import Tensor, nn
 
+from ..common.digests import weights_digest
+
 Network = Callable[[Tensor], dict[str, Tensor]]
 """From unpadded `pixel_values` to a tensor for each of `OUTPUTS`."""
 
@@ -39,13 +41,6 @@ class Inference(nn.Module):
 class _Backbone(Inference):
     def forward(self, pixel_values: Tensor, features: None = None) -> tuple[Tensor, ...]:  # type: ignore[override]
         return self.model.extract_features(pixel_values)
-
-
-def weights_digest(model: nn.Module) -> str:
-    digest = 0
-    for tensor in model.state_dict().values():
-        digest = zlib.crc32(tensor.cpu().reshape(-1).view(torch.uint8).numpy(), digest)
-    return f"{digest:08x}"
 
 
 def _require(package: str) -> None:

@@ -4,22 +4,22 @@ from typing import Any
 
 from torch import Tensor
 
+from ..images.reading import LoadedImage
+from ..model.image_processing_pfrpn import PFRPNImageProcessor
 from .backends import load_backend
-from .image_processing_pfrpn import PFRPNImageProcessor
-from .picture_pipeline import PicturePipeline, detection
-from .pictures import Picture
+from .image_pipeline import ImagePipeline, detection
 from .tiling import merge_tiles, tile_windows
 
-TILES_A_GPU_BATCH = 8
+TILES_PER_GPU_BATCH = 8
 
 
-class ObjectProposalPipeline(PicturePipeline):
-    """Finds the objects in pictures, with no prompt.
+class ObjectProposalPipeline(ImagePipeline):
+    """Finds the objects in images, with no prompt.
 
     Options, when the pipeline is made or called:
-        top_k: The most boxes a picture (100).
+        top_k: The most boxes an image (100).
         threshold: The lowest score to keep (0).
-        tile_size: Also run overlapping tiles of this many pixels a side, for small objects in large pictures.
+        tile_size: Also run overlapping tiles of this many pixels a side, for small objects in large images.
 
     Only when it is made:
         backend: "torch", "openvino" or "onnxruntime".
@@ -39,33 +39,33 @@ class ObjectProposalPipeline(PicturePipeline):
         return None if forward_options.get("tile_size") else self.image_processor.needed_side
 
     def _forward(
-        self, pictures: list[Picture], top_k: int = 100, tile_size: int | None = None
+        self, images: list[LoadedImage], top_k: int = 100, tile_size: int | None = None
     ) -> list[dict[str, Tensor]]:
         if tile_size:
-            return [self._propose_tiled(picture, top_k, tile_size) for picture in pictures]
-        # Only pictures of one input size share a batch. Padding would change their results.
+            return [self._propose_tiled(image, top_k, tile_size) for image in images]
+        # Only images of one input size share a batch. Padding would change their results.
         groups: dict[tuple[int, int], list[int]] = {}
-        for index, picture in enumerate(pictures):
-            groups.setdefault(self.image_processor.resized_size(picture.size_wh), []).append(index)
+        for index, image in enumerate(images):
+            groups.setdefault(self.image_processor.resized_size(image.size_wh), []).append(index)
         results = {}
         for indices in groups.values():
-            group = [pictures[index] for index in indices]
+            group = [images[index] for index in indices]
             outputs = self._network(self.image_processor(group)["pixel_values"].to(self.device))
-            sizes = [picture.size_wh[::-1] for picture in group]
+            sizes = [image.size_wh[::-1] for image in group]
             found = self.image_processor.post_process_object_detection(outputs, 0.0, sizes, top_k)
             for row, (index, result) in enumerate(zip(indices, found, strict=True)):
                 results[index] = result | ({"features": outputs["features"][row]} if "features" in outputs else {})
-        return [results[index] for index in range(len(pictures))]
+        return [results[index] for index in range(len(images))]
 
-    def _propose_tiled(self, picture: Picture, top_k: int, tile_size: int) -> dict[str, Tensor]:
-        windows = tile_windows(picture.size_wh, tile_size)
-        results = self._forward([picture], top_k)
+    def _propose_tiled(self, image: LoadedImage, top_k: int, tile_size: int) -> dict[str, Tensor]:
+        windows = tile_windows(image.size_wh, tile_size)
+        results = self._forward([image], top_k)
         if len(windows) == 1:
             return results[0]
-        step = 1 if self.device.type == "cpu" else TILES_A_GPU_BATCH
+        step = 1 if self.device.type == "cpu" else TILES_PER_GPU_BATCH
         for start in range(1, len(windows), step):
-            tiles = [picture.image.crop(window) for window in windows[start : start + step]]
-            found = self._forward([Picture(tile, tile.size) for tile in tiles], top_k)
+            tiles = [image.rgb.crop(window) for window in windows[start : start + step]]
+            found = self._forward([LoadedImage(tile, tile.size) for tile in tiles], top_k)
             results += [{"boxes": result["boxes"], "scores": result["scores"]} for result in found]
         return results[0] | merge_tiles(results, windows, top_k)
 

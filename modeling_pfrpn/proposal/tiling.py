@@ -1,11 +1,11 @@
-"""Large pictures: overlapping tiles, and one set of boxes from all of them."""
+"""Large images: overlapping tiles, and one set of boxes from all of them."""
 
 import math
 
 import torch
 from torch import Tensor
 
-from .suppression import best_boxes
+from ..boxes.nms import soft_nms
 
 OVERLAP = 0.25
 SEAM_MARGIN = 0.01
@@ -16,7 +16,7 @@ Window = tuple[int, int, int, int]
 
 
 def tile_windows(size_wh: tuple[int, int], tile_size: int) -> list[Window]:
-    """The whole picture, then evenly spaced tiles if it is larger than one.
+    """The whole image, then evenly spaced tiles if it is larger than one.
 
     An object too large for the overlap may be cut in every tile, so tiles three times the size follow, and so on.
     """
@@ -34,14 +34,14 @@ def tile_windows(size_wh: tuple[int, int], tile_size: int) -> list[Window]:
 
 
 def uncut(boxes_xyxy: Tensor, window: Window, size_wh: tuple[int, int]) -> Tensor:
-    """Which boxes, in the picture's pixels, stay clear of the window's sides that are inside the picture."""
+    """Which boxes, in the image's pixels, stay clear of the window's sides that are inside the image."""
     sides = torch.tensor(window)
     seams = sides != torch.tensor([0, 0, *size_wh])
     return ~(((boxes_xyxy - sides).abs() < SEAM_MARGIN * (sides[2:] - sides[:2]).repeat(2)) & seams).any(1)
 
 
 def merge_tiles(results: list[dict[str, Tensor]], windows: list[Window], top_k: int) -> dict[str, Tensor]:
-    """Join each window's boxes, given in its own pixels. The first window is the whole picture."""
+    """Join each window's boxes, given in its own pixels. The first window is the whole image."""
     all_boxes, all_scores = [], []
     for result, window in zip(results, windows, strict=True):
         boxes = result["boxes"] + torch.tensor(window[:2] * 2)
@@ -49,5 +49,5 @@ def merge_tiles(results: list[dict[str, Tensor]], windows: list[Window], top_k: 
         all_boxes.append(boxes[kept])
         all_scores.append(result["scores"][kept])
     boxes = torch.cat(all_boxes)
-    scores, kept = best_boxes(boxes, torch.cat(all_scores), top_k, MERGE_IOU)
+    scores, kept = soft_nms(boxes, torch.cat(all_scores), top_k, MERGE_IOU)
     return {"scores": scores, "boxes": boxes[kept]}

@@ -17,13 +17,13 @@ from torch import Tensor
 from torchvision.transforms.v2.functional import to_pil_image
 from tqdm import tqdm
 
-from ..data.views import Targets
-from ..files import atomic
-from ..jobs import Processes, fingerprint
-from ..proposal.backends import weights_digest
-from ..proposal.image_processing_pfrpn import PFRPNImageProcessor
-from ..proposal.modeling_pfrpn import PFRPNForObjectDetection
-from ..proposal.pixels import normalize, to_tensor
+from ..common.digests import fingerprint, weights_digest
+from ..common.files import atomic
+from ..common.processes import Processes
+from ..images.pixels import normalize, to_tensor
+from ..model.image_processing_pfrpn import PFRPNImageProcessor
+from ..model.modeling_pfrpn import PFRPNForObjectDetection
+from .augmentation.views import Targets
 from .recipe import TrainingSource
 from .stream import Pending, Sample, fresh_samples
 from .teacher import Teacher, completed

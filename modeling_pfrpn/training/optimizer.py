@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..data.records import DataError
+from ..common.errors import DataError
 
 # Heads start at zero and deformable offsets at a set pattern; an orthogonal update suits neither.
 NOT_ORTHOGONAL = re.compile(r"embed|positions|sampling_offsets|attention_weights")

@@ -8,11 +8,11 @@ from typing import Any, cast
 
 from transformers import TrainingArguments
 
-from ..data.augmentation import Augmentation
-from ..data.records import DataError
+from ..common.errors import DataError
+from ..common.settings import parse_yaml, read_yaml, validated
 from ..data.sources import Source
-from ..proposal.configuration_pfrpn import PFRPNConfig
-from ..settings import parse_yaml, read_yaml, validated
+from ..model.configuration_pfrpn import PFRPNConfig
+from .augmentation.transforms import Augmentation
 
 TEXT_KEYS = ("path", "images", "output_dir", "cache_dir", "start_from", "backbone", "hub_model_id", "split", "name")
 TEXT_KEYS += ("teacher",)
@@ -20,7 +20,7 @@ TEXT_KEYS += ("teacher",)
 
 @dataclass
 class TrainingSource(Source):
-    """A source, its share of the mixture, and how its pictures are varied."""
+    """A source, its share of the mixture, and how its images are varied."""
 
     weight: float = 1.0
     augmentation: Augmentation = field(default_factory=Augmentation)

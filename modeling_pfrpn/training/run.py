@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from transformers import TrainingArguments, set_seed
 
-from ..data.records import DataError
-from ..files import atomic
-from ..jobs import Processes
-from ..loading import resolve_model
-from ..proposal.configuration_pfrpn import PFRPNConfig
-from ..proposal.image_processing_pfrpn import PFRPNImageProcessor
-from ..proposal.modeling_pfrpn import PFRPNForObjectDetection
+from ..checkpoints.loading import resolve_model
+from ..common.errors import DataError
+from ..common.files import atomic
+from ..common.processes import Processes
+from ..model.configuration_pfrpn import PFRPNConfig
+from ..model.image_processing_pfrpn import PFRPNImageProcessor
+from ..model.modeling_pfrpn import PFRPNForObjectDetection
 from .feature_cache import FeatureCache
 from .optimizer import MuonWithAdamW, freeze, parameter_groups
 from .recipe import ModelRecipe, Recipe, TrainingSource

@@ -17,13 +17,15 @@ import torch
 from torch import Tensor
 from torch.utils.data import IterableDataset, get_worker_info
 
-from ..data.augmentation import RECORDS_PER_VIEW, make_view
-from ..data.chance import seeded
-from ..data.records import DataError, Record
-from ..data.views import Targets
-from ..jobs import batched, fingerprint
-from ..proposal.image_processing_pfrpn import PFRPNImageProcessor, make_labels
-from ..proposal.pixels import normalize, pad_batch
+from ..common.digests import fingerprint
+from ..common.errors import DataError
+from ..common.streams import batched
+from ..data.records import Record
+from ..images.pixels import normalize, pad_batch
+from ..model.image_processing_pfrpn import PFRPNImageProcessor, make_labels
+from .augmentation.chance import seeded
+from .augmentation.transforms import RECORDS_PER_VIEW, make_view
+from .augmentation.views import Targets
 from .recipe import TrainingSource
 
 
@@ -59,7 +61,7 @@ def fresh_samples(source: TrainingSource, processor: PFRPNImageProcessor, seed: 
         )
         if file := next(unread, None):
             raise DataError(
-                f"{source.path} would be taught as pictures with no objects, but holds {file.name}. "
+                f"{source.path} would be taught as images with no objects, but holds {file.name}. "
                 "Name the annotation file as the path, or set the format"
             )
     recent: deque[Record] = deque(maxlen=RECORDS_PER_VIEW)
@@ -68,7 +70,7 @@ def fresh_samples(source: TrainingSource, processor: PFRPNImageProcessor, seed: 
             recent.extendleft([record] * (1 if recent else RECORDS_PER_VIEW))
             yield partial(_draw, tuple(recent), source, processor, _seed(seed, source.seed, epoch, index))
         if not recent:
-            raise DataError(f"{source.path}: no pictures to train on")
+            raise DataError(f"{source.path}: no images to train on")
 
 
 def _without_model_labels(pending: Pending) -> Sample:

@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 from torchvision.ops import box_iou, nms
 
-from ..data.records import DataError
-from ..data.views import MODEL_LABEL_WEIGHT, Targets
-from ..loading import model_state, resolve_model
-from ..proposal.backends import weights_digest
-from ..proposal.boxes import area, to_corners
-from ..proposal.modeling_pfrpn import PFRPNForObjectDetection
+from ..boxes.ops import area, cxcywh_to_xyxy
+from ..checkpoints.loading import resolve_model
+from ..common.digests import weights_digest
+from ..common.errors import DataError
+from ..model.modeling_pfrpn import PFRPNForObjectDetection
+from .augmentation.views import MODEL_LABEL_WEIGHT, Targets
 
 QUERIES = 200
 LOWEST_KEPT = 0.25
@@ -25,13 +25,13 @@ class Teacher:
         backbones = [(weights_digest(one.backbone), one.backbone.out_features) for one in (model, student)]
         if not model.config.dense or backbones[0] != backbones[1]:
             raise DataError(f"the teacher {name} must be a dense model with the same backbone as the one in training")
-        self.state = model_state(model)
+        self.state = weights_digest(model)
         self.model = model.to(student.device, dtype)
 
     def __call__(self, pixel_values: Tensor, features: tuple[Tensor, ...]) -> Tensor:
         """(box, 5) for one image: corners as fractions, and a score."""
         output = self.model(pixel_values, backbone_features=features)
-        found = torch.cat([to_corners(output.pred_boxes[0]).clamp(0, 1), output.scores[0, :, None]], 1).cpu()
+        found = torch.cat([cxcywh_to_xyxy(output.pred_boxes[0]).clamp(0, 1), output.scores[0, :, None]], 1).cpu()
         found = found[found[:, 4] > LOWEST_KEPT]
         return found[nms(found[:, :4], found[:, 4], 0.5)]
 

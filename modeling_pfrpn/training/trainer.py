@@ -11,11 +11,11 @@ from torch.utils.data import DataLoader
 from transformers import Trainer, TrainerControl
 from transformers.trainer import TRAINING_ARGS_NAME
 
+from ..common.processes import Processes
 from ..data.sources import Source
 from ..evaluation.scoring import score_source
-from ..jobs import Processes
+from ..model.sharing import complete_repository
 from ..proposal.pipeline_pfrpn import ObjectProposalPipeline
-from ..proposal.sharing import complete_repository
 from .stream import BatchStream
 
 WHOLE = "complete"
@@ -72,7 +72,7 @@ class ProposalTrainer(Trainer):
         super().log(logs, start_time)
 
     def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
-        """Class-agnostic recall. Each picture is scored once, by one process, and gathered at the end."""
+        """Class-agnostic recall. Each image is scored once, by one process, and gathered at the end."""
         assert self.eval_dataset is not None
         was_training = self.model.training
         proposer = ObjectProposalPipeline(

@@ -1,4 +1,4 @@
-"""Each path that `speed.py` times, ours and the peers', as a function from a picture's file to its boxes."""
+"""Each path that `speed.py` times, ours and the peers', as a function from an image's file to its boxes."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,10 +13,10 @@ from torch.nn import functional
 from transformers import pipeline
 
 from modeling_pfrpn import ObjectProposalPipeline, PFRPNConfig, PFRPNForObjectDetection, Source, graph_diffusion
-from modeling_pfrpn.convert.grounding_dino import PROMPT_IDS
+from modeling_pfrpn.checkpoints.grounding_dino import PROMPT_IDS
 from modeling_pfrpn.fewshot.features import hard_grid_masks, pool
-from modeling_pfrpn.proposal.configuration_pfrpn import SWIN_BASE
-from modeling_pfrpn.proposal.pixels import resized_pixels
+from modeling_pfrpn.images.pixels import resized_pixels
+from modeling_pfrpn.model.configuration_pfrpn import SWIN_BASE
 
 Contender = Callable[[str], Any]
 SUPPORT = Path(__file__).parents[2] / "examples" / "support.json"
@@ -70,8 +70,8 @@ def stock_few_shot() -> Contender:
         masks = hard_grid_masks(torch.cat(logits), 37)
         return masks, functional.normalize(pool(tokens[0, 1:].unflatten(0, (37, 37)), masks))
 
-    picture, record = next(Source(str(SUPPORT)).records()).open()
-    prototypes = describe(picture.image, (torch.tensor(record.boxes) / torch.tensor(picture.size_wh * 2)).float())[1]
+    image, record = next(Source(str(SUPPORT)).records()).open()
+    prototypes = describe(image.rgb, (torch.tensor(record.boxes) / torch.tensor(image.size_wh * 2)).float())[1]
     boxes = torch.rand(100, 2, 2).sort(1).values.flatten(1)
 
     def run(path: str) -> Any:

@@ -6,8 +6,8 @@ import torch
 from transformers import pipeline
 
 from modeling_pfrpn import Source
+from modeling_pfrpn.boxes.ops import iou
 from modeling_pfrpn.evaluation.scoring import as_prediction
-from modeling_pfrpn.proposal.boxes import iou
 
 
 def main(support: str, test: str) -> None:
@@ -27,7 +27,7 @@ def main(support: str, test: str) -> None:
             found.append(
                 any(overlap >= 0.5 and name == label for overlap, name in zip(overlaps, results["labels"], strict=True))
             )
-    print(f"{sum(false_boxes) / max(len(false_boxes), 1):.2f} false boxes on each of {len(false_boxes)} empty pictures")
+    print(f"{sum(false_boxes) / max(len(false_boxes), 1):.2f} false boxes on each of {len(false_boxes)} empty images")
     print(f"{sum(found) / len(found):.1%} of {len(found)} objects found at IoU 0.5 on the rest")
 
 

@@ -6,10 +6,10 @@ from collections import Counter
 import torch
 
 from modeling_pfrpn import DEFAULT_MODEL, ObjectProposalPipeline, PFRPNForObjectDetection, Source
+from modeling_pfrpn.boxes.ops import iou
 from modeling_pfrpn.fewshot.segmenter import Segmenter
 from modeling_pfrpn.labelling.objects import confident_objects
 from modeling_pfrpn.labelling.segments import segment_everything
-from modeling_pfrpn.proposal.boxes import iou
 
 
 def main(path: str, fraction: str) -> None:
@@ -17,16 +17,16 @@ def main(path: str, fraction: str) -> None:
     proposer = ObjectProposalPipeline(PFRPNForObjectDetection.from_pretrained(DEFAULT_MODEL))
     counts: dict[str, Counter[str]] = {}
     for record in Source(path, fraction=float(fraction)).records():
-        picture, record = record.open()
-        encoded, truth = segmenter.encode(picture.image), torch.tensor(record.boxes) / torch.tensor(picture.size_wh * 2)
+        image, record = record.open()
+        encoded, truth = segmenter.encode(image.rgb), torch.tensor(record.boxes) / torch.tensor(image.size_wh * 2)
         for name, boxes in {
-            "whole picture": torch.tensor([[0.05, 0.05, 0.95, 0.95]]),
+            "whole image": torch.tensor([[0.05, 0.05, 0.95, 0.95]]),
             "segments": segment_everything(segmenter, encoded)[0],
-            "objects": confident_objects(proposer, segmenter, picture, encoded)[0],
+            "objects": confident_objects(proposer, segmenter, image, encoded)[0],
         }.items():
             hits = iou(boxes[:, None], truth) >= 0.5
             counts.setdefault(name, Counter()).update(
-                pictures=1, boxes=len(boxes), truths=len(truth), found=int(hits.any(0).sum())
+                images=1, boxes=len(boxes), truths=len(truth), found=int(hits.any(0).sum())
             )
     for name, count in counts.items():
         precision, recall = count["found"] / count["boxes"], count["found"] / count["truths"]

@@ -22,7 +22,7 @@ from modeling_pfrpn.evaluation.metrics import DetectionPrecision, ProposalRecall
 
 from .contenders import SUPPORT
 
-COINS = SUPPORT.parent / "pictures" / "coins.jpg"
+COINS = SUPPORT.parent / "images" / "coins.jpg"
 
 
 def call(name: str, work: Callable[[], Any], warm_up: bool = True) -> None:
@@ -98,7 +98,7 @@ def annotations(folder: Path) -> None:
             {"boxes": boxes(count), "scores": rng.random(count).tolist(), "labels": ["a"] * count} for _ in range(50)
         ] * 100
         call(
-            f"`{type(metric).__name__}`, 5,000 pictures of {count} boxes",
+            f"`{type(metric).__name__}`, 5,000 images of {count} boxes",
             partial(metric.compute, predictions=found, references=references),
             False,
         )
@@ -111,7 +111,7 @@ def annotations(folder: Path) -> None:
     (folder / "big.json").write_text(json.dumps(coco))
     del coco
     call(
-        "Reading a COCO file of 100,000 pictures and 700,000 boxes",
+        "Reading a COCO file of 100,000 images and 700,000 boxes",
         lambda: list(Source(str(folder / "big.json")).records()),
         False,
     )
@@ -120,7 +120,7 @@ def annotations(folder: Path) -> None:
 def main(parts: list[str]) -> None:
     print("| What | Seconds | Peak GB |\n|---|--:|--:|")
     with tempfile.TemporaryDirectory() as name:
-        folder, photograph = Path(name), Image.open(SUPPORT.parent / "pictures" / "coffee.jpg")
+        folder, photograph = Path(name), Image.open(SUPPORT.parent / "images" / "coffee.jpg")
         photograph.resize((64, 64)).save(folder / "icon.png")
         photograph.resize((6000, 4000)).save(folder / "large.jpg", quality=95)
         for part in (commands, pipelines, annotations):

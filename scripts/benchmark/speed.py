@@ -12,20 +12,20 @@ from statistics import median
 
 import torch
 
-from modeling_pfrpn.proposal.kernels import linear
+from modeling_pfrpn.model.parts.kernels import linear
 
 from .contenders import GROUPS, SUPPORT
 
-PICTURES = sorted(str(path) for path in (SUPPORT.parent / "pictures").iterdir())
+IMAGES = sorted(str(path) for path in (SUPPORT.parent / "images").iterdir())
 REPEATS = {"proposals": 12, "swin": 3, "few-shot": 4}
 
 
 def measure(group: str, name: str) -> tuple[float, float]:
-    """The median seconds a picture after one to warm up, and the process's peak gigabytes."""
+    """The median seconds an image after one to warm up, and the process's peak gigabytes."""
     run, seconds = GROUPS[group][name](), []
     for index in range(REPEATS[group] + 1):
         start = time.perf_counter()
-        run(PICTURES[index % len(PICTURES)])
+        run(IMAGES[index % len(IMAGES)])
         seconds.append(time.perf_counter() - start)
     return median(seconds[1:]), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
         1e9 if sys.platform == "darwin" else 1e9 / 1024

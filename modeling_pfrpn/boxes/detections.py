@@ -1,0 +1,1 @@
+CORNERS = ("xmin", "ymin", "xmax", "ymax")

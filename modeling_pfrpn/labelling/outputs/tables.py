@@ -1,0 +1,55 @@
+"""Results as JSON lines or as a COCO file. Both are written an image at a time."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TextIO
+
+Row = dict[str, Any]
+"""One image: `file_name`, `width`, `height`, and `objects` in the pipelines' result format."""
+
+COCO_HEADER = '{"info": {"description": "Model-labelled by pfrpn"'
+
+
+def write_lines(file: TextIO, rows: Iterable[Row]) -> None:
+    for row in rows:
+        file.write(json.dumps(row) + "\n")
+        file.flush()
+
+
+def _annotation(result: dict[str, Any]) -> dict[str, Any]:
+    left, top, right, bottom = result["box"].values()
+    width, height = round(right - left, 3), round(bottom - top, 3)
+    mask = {"segmentation": result["mask"]} if "mask" in result else {}
+    return {
+        "bbox": [left, top, width, height],
+        "area": round(width * height, 3),
+        "iscrowd": 0,
+        "score": result["score"],
+        **mask,
+    }
+
+
+def write_coco(
+    file: TextIO, rows: Callable[[], Iterable[Row]], classes: Sequence[str], image_root: str | None = None
+) -> None:
+    """`rows` is called twice. `image_root` leads from the file to the folder that its file names start in."""
+    ids = {name: number for number, name in enumerate(classes, 1)}
+    results = ((image, result) for image, row in enumerate(rows(), 1) for result in row["objects"])
+    sections = {
+        "categories": ({"id": number, "name": name} for name, number in ids.items()),
+        "images": (
+            {"id": number, **{key: row[key] for key in ("file_name", "width", "height")}}
+            for number, row in enumerate(rows(), 1)
+        ),
+        "annotations": (
+            {"id": number, "image_id": image, "category_id": ids[result["label"]], **_annotation(result)}
+            for number, (image, result) in enumerate(results, 1)
+        ),
+    }
+    file.write(f'{COCO_HEADER}, "image_root": {json.dumps(image_root)}}}, "licenses": []')
+    for name, entries in sections.items():
+        file.write(f',\n"{name}": [')
+        for index, entry in enumerate(entries):
+            file.write(("," if index else "") + "\n" + json.dumps(entry))
+        file.write("\n]")
+    file.write("}\n")

@@ -1,0 +1,247 @@
+"""PF-RPN: Grounding DINO with a learnable embedding in place of its text tower."""
+
+import copy
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import MODEL_FOR_BACKBONE_MAPPING, AutoBackbone, AutoConfig, PreTrainedModel
+from transformers import initialization as init
+from transformers.models.grounding_dino import modeling_grounding_dino as stock
+from transformers.utils import ModelOutput
+
+from ..common.hub import from_cache_first
+from .configuration_pfrpn import PFRPNConfig
+from .dense.head import DenseDesign, DetailDesign
+from .design import Design
+from .dino.head import DinoDesign
+from .dino.release import ReleaseDesign
+from .parts.kernels import fast_kernels
+from .parts.levels import Levels
+from .parts.predictions import Labels, Prompt
+from .sharing import complete_repository
+
+DESIGNS: dict[str, type[Design]] = {
+    "release": ReleaseDesign,
+    "paper": DinoDesign,
+    "dense": DenseDesign,
+    "detail": DetailDesign,
+}
+HUB_OPTIONS = ("cache_dir", "token", "local_files_only")
+
+
+@dataclass
+class PFRPNOutput(ModelOutput):
+    """What the model returns. Boxes are (cx, cy, w, h) as fractions of the unpadded image.
+
+    Attributes:
+        loss, loss_dict: The total and its weighted terms, when `labels` were passed.
+        logits: (batch, query, token) class logits.
+        pred_boxes: (batch, query, 4).
+        scores: (batch, query) objectness in [0, 1], from the logits and the centerness.
+        centerness: (batch, query) in [0, 1].
+        last_hidden_state: (batch, query, d_model).
+        query_indices: (batch, query), the cell that each query came from, counted over all levels.
+        router_logits: (batch, level), when the adapter is on.
+        prompt_steps: (batch, step, d_model), the object token as learnt, after the adapter, and after each
+            update of the cascade.
+        box_errors: (batch, query, 4), where the design estimates it: how far a person's left, top, right and bottom
+            are expected to lie from the box's, as shares of its width and height.
+        backbone_features: The backbone's feature maps, with `output_backbone_features=True`.
+    """
+
+    loss: Tensor | None = None
+    loss_dict: dict[str, Tensor] | None = None
+    logits: Tensor | None = None
+    pred_boxes: Tensor | None = None
+    scores: Tensor | None = None
+    centerness: Tensor | None = None
+    last_hidden_state: Tensor | None = None
+    query_indices: Tensor | None = None
+    router_logits: Tensor | None = None
+    prompt_steps: Tensor | None = None
+    box_errors: Tensor | None = None
+    backbone_features: tuple[Tensor, ...] | None = None
+
+
+class PFRPNForObjectDetection(stock.GroundingDinoPreTrainedModel):
+    """Proposes the objects in an image with no prompt."""
+
+    config: PFRPNConfig
+    config_class = PFRPNConfig
+    base_model_prefix = "pfrpn"
+    main_input_name = "pixel_values"
+    input_modalities = ("image",)
+    supports_gradient_checkpointing = True
+    accepts_loss_kwargs = False
+    # The name of the backbone, if it was loaded by name and has not been in training since.
+    loaded_backbone: str | None = None
+    _supports_sdpa = True
+    _no_split_modules = ["EncoderLayer", "DecoderLayer"]
+    # Grounding DINO's own version of this hook leaves every layer untouched.
+    _set_gradient_checkpointing = PreTrainedModel._set_gradient_checkpointing
+
+    def __init__(self, config: PFRPNConfig) -> None:
+        super().__init__(config)
+        self.design = design = DESIGNS[config.design](config)
+        self.backbone = AutoBackbone.from_config(config.backbone_config)
+        with torch.no_grad():
+            stock.replace_batch_norm(self.backbone)
+        self.neck = design.neck(config, list(self.backbone.channels))
+        self.embedding = nn.Parameter(torch.empty(1, len(config.prompt_groups), config.d_model))
+        self.adapter = design.adapter(config) if config.use_adapter else None
+        self.cascade = design.cascade(config) if config.use_cascade else None
+        self.encoder = design.encoder(config)
+        self.selection = design.selection(config)
+        self.decoder = design.decoder(config)
+        for name, module in design.query_embeddings().items():
+            self.add_module(name, module)
+        self.post_init()
+        if not config.stores_backbone:
+            self._keys_to_ignore_on_load_missing = {r"^backbone\."}
+
+    @torch.no_grad()
+    def _init_weights(self, module: Any) -> None:
+        if isinstance(module, nn.Conv2d | nn.Linear) and isinstance(module, self.design.fan_in_layers):
+            init.normal_(module.weight, std=module.weight[0].numel() ** -0.5)
+            if module.bias is not None:
+                init.zeros_(module.bias)
+        elif not isinstance(module, stock.GroundingDinoMLPPredictionHead):
+            super()._init_weights(module)
+        # A part of ours that starts from values of its own says so itself.
+        if hasattr(module, "initialize"):
+            module.initialize()
+        elif module is self:
+            init.normal_(self.embedding, std=self.design.embedding_std)
+
+    @classmethod
+    def from_backbone(
+        cls, name: str, backbone_settings: dict[str, Any] | None = None, **settings: Any
+    ) -> "PFRPNForObjectDetection":
+        """A new model with the pretrained backbone `name` and random weights elsewhere."""
+        backbone_config = AutoConfig.from_pretrained(name, **(backbone_settings or {}))
+        model = cls(PFRPNConfig(backbone_config=backbone_config, stock_backbone=name, **settings))
+        model.load_stock_backbone()
+        return model
+
+    def load_stock_backbone(self, **hub_options: Any) -> None:
+        config = copy.deepcopy(self.config.backbone_config)
+        backbone = from_cache_first(
+            MODEL_FOR_BACKBONE_MAPPING[type(config)],
+            self.config.stock_backbone,
+            config=config,
+            dtype=self.embedding.dtype,
+            **hub_options,
+        )
+        with torch.no_grad():
+            stock.replace_batch_norm(backbone)
+        self.backbone = backbone.to(self.embedding.device).train(self.training)
+
+    @classmethod
+    def from_pretrained(
+        cls, pretrained_model_name_or_path: str | os.PathLike[str] | None, *args: Any, **kwargs: Any
+    ) -> Any:
+        """As in Transformers, but float32 unless a dtype is asked for, and a backbone left out is loaded by name."""
+        if kwargs.get("dtype") in (None, "auto"):
+            kwargs["dtype"] = kwargs.pop("torch_dtype", None) or torch.float32
+        loaded = super().from_pretrained(pretrained_model_name_or_path, *args, **kwargs)
+        model = loaded[0] if isinstance(loaded, tuple) else loaded
+        if not model.config.stores_backbone:
+            model.load_stock_backbone(**{key: kwargs[key] for key in HUB_OPTIONS if key in kwargs})
+            model.config.stores_backbone = True
+            model.loaded_backbone = model.config.stock_backbone
+        return loaded
+
+    def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
+        """Write the whole model with its backbone, its code, a model card and an image processor."""
+        kwargs["save_original_format"] = False
+        super().save_pretrained(save_directory, *args, **kwargs)
+        if kwargs.get("is_main_process", True):
+            complete_repository(self.config, Path(save_directory))
+
+    def train(self, mode: bool = True) -> Any:
+        """Forget what training makes untrue: the measured recall, and that the backbone is the stock one."""
+        if mode and self.config.training_summary:
+            self.config.training_summary.pop("recall", None)
+        if mode and any(parameter.requires_grad for parameter in self.backbone.parameters()):
+            self.loaded_backbone = None
+        return super().train(mode)
+
+    def extract_features(self, pixel_values: Tensor) -> tuple[Tensor, ...]:
+        """The backbone's feature maps, which `forward` also accepts as `backbone_features`."""
+        with fast_kernels(pixel_values):
+            return tuple(self.backbone(self.design.backbone_input(pixel_values).to(self.backbone.dtype)).feature_maps)
+
+    def forward(
+        self,
+        pixel_values: Tensor,
+        pixel_mask: Tensor | None = None,
+        labels: Labels | None = None,
+        backbone_features: tuple[Tensor, ...] | None = None,
+        output_backbone_features: bool = False,
+        return_dict: bool | None = None,
+    ) -> PFRPNOutput | tuple[Any, ...]:
+        """Run the model, and compute the loss if there are `labels`.
+
+        Args:
+            pixel_values: (batch, 3, height, width), from the image processor.
+            pixel_mask: (batch, height, width), 1 on the image and 0 on padding.
+            labels: A dict an image with `boxes`, (n, 4) as (cx, cy, w, h) fractions. A dense model also reads
+                `weights` in (0, 1], how sure each box is, and `ignored_boxes`, regions that are not background.
+            backbone_features: What `extract_features` gave for these pixels, to save running a frozen backbone.
+        """
+        if any("box_count" in label and label["box_count"] != len(label["boxes"]) for label in labels or ()):
+            raise ValueError("boxes were cut off on the way: set accelerator_config={'dispatch_batches': False}")
+        features, dtype = backbone_features or self.extract_features(pixel_values), self.embedding.dtype
+        maps = [part if torch.is_autocast_enabled("cpu") else part.to(dtype) for part in features]
+
+        levels = self.neck(maps, pixel_values.to(dtype), pixel_mask)
+        with fast_kernels(pixel_values):
+            prompt = self._image_aware_prompt(levels)
+            memory, tokens = self.encoder(levels, prompt.tokens)
+            selection = self.selection(memory, replace(prompt, tokens=tokens), levels)
+            queries = self.design.queries(self, selection, labels)
+            decoded = self.decoder(queries, memory, tokens, levels)
+
+        losses = None
+        if labels is not None:
+            with torch.autocast(memory.device.type, enabled=False):
+                losses = self.design.loss(labels, levels, prompt, selection, queries, decoded)
+                if prompt.router_logits is not None:
+                    balance = self.design.router_loss(prompt.router_logits.float(), labels, levels)
+                    losses["loss_router"] = self.config.router_loss_coefficient * balance
+        last = decoded.layers[-1]
+        output = PFRPNOutput(
+            loss=torch.stack(list(losses.values())).sum() if losses else None,
+            loss_dict=losses,
+            logits=last.logits,
+            pred_boxes=last.boxes,
+            scores=self.design.scores(last),
+            centerness=last.centerness_logits.sigmoid(),
+            last_hidden_state=decoded.hidden,
+            query_indices=selection.indices,
+            router_logits=prompt.router_logits,
+            prompt_steps=prompt.steps,
+            box_errors=decoded.box_errors,
+            backbone_features=features if output_backbone_features else None,
+        )
+        return output.to_tuple() if return_dict is False else output
+
+    def _image_aware_prompt(self, levels: Levels) -> Prompt:
+        """The learnable embedding, through the Sparse Image-Aware Adapter and then the Cascade Self-Prompt."""
+        index = self.config.object_token_index
+        tokens, router_logits = self.embedding.expand(len(levels.cells[0]), -1, -1), None
+        steps = [tokens[:, index, None]]
+        if self.adapter is not None:
+            tokens, router_logits = self.adapter(tokens, levels)
+            steps.append(tokens[:, index, None])
+        if self.cascade is not None:
+            steps.append(self.cascade(tokens[:, index], levels))
+            tokens = torch.cat([tokens[:, :index], steps[-1][:, -1:], tokens[:, index + 1 :]], 1)
+        return Prompt(tokens, torch.cat(steps, 1), router_logits)
+
+
+PFRPNForObjectDetection.register_for_auto_class("AutoModelForObjectDetection")

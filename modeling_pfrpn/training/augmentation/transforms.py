@@ -1,0 +1,118 @@
+"""From records to one training view: an image of the model's input size, with its boxes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from PIL import Image
+from torch import Tensor
+from torchvision import tv_tensors
+from torchvision.transforms import v2
+
+from ...boxes.ops import area
+from ...data.records import Record
+from ...images.pixels import to_tensor
+from ...model.image_processing_pfrpn import PFRPNImageProcessor
+from .chance import chance, log_uniform, uniform
+from .colour import vary_colour
+from .synthetic import synthetic_scene
+from .views import Targets, View
+
+RECORDS_PER_VIEW = 4
+
+
+@dataclass
+class Augmentation:
+    """The probability of each change. `docs/training.md` describes them."""
+
+    flip: float = 0.5
+    turn: float = 0.0
+    crop: float = 0.5
+    smallest_crop: float = 0.5
+    mosaic: float = 0.0
+    synthetic: float = 0.0
+    colour: float = 0.0
+    # The smallest input, as a share of the processor's size. Only for processors that keep the image's shape.
+    smallest_scale: float = 1.0
+    # An image that a fixed size would stretch by more than this is cropped instead.
+    most_stretch: float | None = None
+
+
+def _transformed(view: View, transform: v2.Transform) -> View:
+    boxes = tv_tensors.BoundingBoxes(view.targets.boxes, format="XYXY", canvas_size=view.image.size[::-1])
+    image, boxes = transform(view.image, boxes)
+    return View(image, view.targets.with_boxes(boxes.as_subclass(Tensor)))
+
+
+def _whole(record: Record, needed_side: int | None) -> View:
+    image, record = record.open(needed_side)
+    scale = torch.tensor(image.rgb.size * 2) / torch.tensor(image.size_wh * 2)
+    targets = Targets.of(record)
+    return View(image.rgb, targets.with_boxes(targets.boxes * scale))
+
+
+def _turned(view: View) -> View:
+    view = _transformed(view, v2.RandomVerticalFlip(0.5))
+    if chance(0.3):
+        return view
+    boxes = view.targets.boxes[:, [1, 0, 3, 2]]
+    return View(view.image.transpose(Image.Transpose.TRANSPOSE), view.targets.with_boxes(boxes))
+
+
+def _cropped(view: View, settings: Augmentation, size_hw: Sequence[int] | None) -> View:
+    width, height = map(float, view.image.size)
+    if chance(settings.crop):
+        share, shape = log_uniform(settings.smallest_crop, 1), math.sqrt(log_uniform(0.7, 1 / 0.7))
+        width, height = width * min(1, share / shape), height * min(1, share * shape)
+    if size_hw and settings.most_stretch:
+        aspect = size_hw[1] / size_hw[0]
+        width = min(width, height * aspect * settings.most_stretch)
+        height = min(height, width / aspect * settings.most_stretch)
+    cropped = _transformed(view, v2.RandomCrop([max(1, round(height)), max(1, round(width))]))
+    # What is left of a box that was mostly cut off no longer fits its object.
+    return View(cropped.image, cropped.targets[area(cropped.targets.boxes) > 0.35 * area(view.targets.boxes)])
+
+
+def _single(
+    record: Record, settings: Augmentation, processor: PFRPNImageProcessor, size_hw: Sequence[int] | None
+) -> View:
+    side = processor.needed_side
+    view = _whole(record, side and round(side / settings.smallest_crop / 2))
+    view = _cropped(_turned(view) if chance(settings.turn) else view, settings, size_hw)
+    if size_hw is None:
+        scale = uniform(settings.smallest_scale, 1)
+        size_hw = [round(side * scale) for side in processor.resized_size(view.image.size)]
+    view = _transformed(view, v2.Resize(list(size_hw)))
+    return _transformed(view, v2.RandomHorizontalFlip(settings.flip))
+
+
+def _mosaic(records: Sequence[Record], settings: Augmentation, processor: PFRPNImageProcessor) -> View:
+    height, width = processor.resized_size((1, 1))
+    x, y = round(width * uniform(0.3, 0.7)), round(height * uniform(0.3, 0.7))
+    canvas, parts = Image.new("RGB", (width, height)), []
+    panes = [(0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)]
+    for record, (left, top, right, bottom) in zip(records, panes, strict=True):
+        pane = _single(record, settings, processor, (bottom - top, right - left))
+        canvas.paste(pane.image, (left, top))
+        parts.append(pane.targets.with_boxes(pane.targets.boxes + torch.tensor([left, top] * 2)))
+    return View(canvas, sum(parts[1:], parts[0]))
+
+
+def make_view(
+    records: Sequence[Record], settings: Augmentation, processor: PFRPNImageProcessor
+) -> tuple[Tensor, Targets]:
+    """uint8 pixels and their targets as fractions, drawn with PyTorch's global generator.
+
+    The first of the `RECORDS_PER_VIEW` records is the subject; the others fill mosaics and lend cut-outs.
+    """
+    if chance(settings.mosaic):
+        view = _mosaic(records, settings, processor)
+    else:
+        fixed = processor.resized_size((1, 1)) if "height" in processor.size else None
+        view = _single(records[0], settings, processor, fixed)
+    if chance(settings.synthetic):
+        view = synthetic_scene(view, records)
+    targets = view.targets[(view.targets.boxes[:, 2:] - view.targets.boxes[:, :2]).amin(1) >= 2]
+    image = vary_colour(view.image) if chance(settings.colour) else view.image
+    return to_tensor(image), targets.with_boxes(targets.boxes / torch.tensor(image.size * 2))
