@@ -1,5 +1,6 @@
 """Images and annotations in, boxes in the images' own pixels out."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from ..boxes.nms import soft_nms
 from ..boxes.ops import cxcywh_to_xyxy, xyxy_to_cxcywh
 from ..images.pixels import pad_batch, resized_pixels
 from ..images.reading import load_image
+from .dense.neck import CELL
 
 RELEASE_SIZE = {"shortest_edge": 800, "longest_edge": 1333}
 
@@ -38,8 +40,8 @@ class PFRPNImageProcessor(BaseImageProcessor):
     ) -> None:
         super().__init__(**kwargs)
         self.size = dict(size or RELEASE_SIZE)
-        if set(self.size) not in ({"height", "width"}, set(RELEASE_SIZE)):
-            raise ValueError(f"size needs height and width, or shortest_edge and longest_edge, not {size}")
+        if set(self.size) not in ({"height", "width"}, set(RELEASE_SIZE), {"max_pixels"}):
+            raise ValueError(f"size needs height and width, shortest_edge and longest_edge, or max_pixels, not {size}")
         self.antialias = antialias
         self.duplicate_iou = duplicate_iou
 
@@ -50,12 +52,18 @@ class PFRPNImageProcessor(BaseImageProcessor):
     @property
     def needed_side(self) -> int | None:
         """The side that an image must keep when it is decoded at a reduced size; None where it must not be."""
-        return max(self.size.values()) if self.antialias else None
+        side = max(self.resized_size((1, 1))) if "max_pixels" in self.size else max(self.size.values())
+        return side if self.antialias else None
 
     def resized_size(self, size_wh: tuple[int, int]) -> tuple[int, int]:
         """The model's input (height, width) for an image of this (width, height)."""
         if "height" in self.size:
             return self.size["height"], self.size["width"]
+        if "max_pixels" in self.size:
+            cells = self.size["max_pixels"] // CELL**2
+            short = max(2, round(math.sqrt(cells * min(size_wh) / max(size_wh))))
+            sides = sorted([short * CELL, cells // short * CELL], reverse=size_wh[1] > size_wh[0])
+            return sides[0], sides[1]
         scale = min(self.size["longest_edge"] / max(size_wh), self.size["shortest_edge"] / min(size_wh))
         # A sliver is widened until every level of the pyramid has a cell.
         return max(int(size_wh[1] * scale), 32), max(int(size_wh[0] * scale), 32)
