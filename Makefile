@@ -28,21 +28,25 @@ benchmark: install
 	$(BIN)/python -m scripts.benchmark.speed
 	$(BIN)/python -m scripts.benchmark.scale
 
-# COCO, VOC and IMAGENET are folders of Parquet files. Every step carries on where it stopped.
-LABEL = $(LAUNCH) -m pfrpn pseudo-label --dtype bfloat16 --output $@
+# data/coco, data/voc and data/varied are folders of Parquet files. Every step carries on where it stopped.
+# These sets of data/varied are never trained on. They choose between runs.
+HELD_OUT := bolts_washers boron_nitride_flakes fabric_defects geese nuts orbital_craters
+VARIED := $(filter-out $(HELD_OUT),$(basename $(notdir $(wildcard data/varied/*.parquet))))
+LABEL = $(LAUNCH) -m pfrpn pseudo-label --method segments --dtype bfloat16 --output $@
 
-runs/labels/coco/train.parquet: | install
-	$(LABEL) $(COCO) --method segments
+runs/labels/varied/%.parquet: | install
+	$(LABEL) data/varied/$*.parquet
 
-runs/labels/voc/train.parquet: | install
-	$(LABEL) $(VOC) --method segments
+runs/labels/voc.parquet: | install
+	$(LABEL) data/voc
 
-runs/stage1/model.safetensors: runs/labels/coco/train.parquet runs/labels/voc/train.parquet
-	$(LAUNCH) scripts/train.py configs/default/stage1.yaml --output_dir $(@D)
+# The default model of release 0.1.0.
+runs/teacher/model.safetensors:
+	mkdir -p $(@D)
+	git archive 39e6247:modeling_pfrpn/weights | tar -x -C $(@D)
 
-runs/self-labels/imagenet.parquet: runs/stage1/model.safetensors
-	$(LABEL) $(IMAGENET) --model runs/stage1
+runs/proposer/model.safetensors: $(VARIED:%=runs/labels/varied/%.parquet) runs/labels/voc.parquet runs/teacher/model.safetensors
+	$(LAUNCH) scripts/train.py configs/default/proposer.yaml --output_dir $(@D)
 
-default-model: runs/self-labels/imagenet.parquet
-	$(LAUNCH) scripts/train.py configs/default/stage2.yaml --output_dir runs/stage2
-	$(BIN)/python scripts/package_model.py runs/stage1 runs/stage2
+default-model: runs/proposer/model.safetensors
+	$(BIN)/python scripts/package_model.py runs/proposer

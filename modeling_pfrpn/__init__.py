@@ -3,16 +3,19 @@
 Importing this package registers its model with Transformers' Auto classes, and its two pipelines.
 """
 
+import logging
+
 from transformers import AutoConfig, AutoImageProcessor, AutoModelForObjectDetection
 from transformers.pipelines import PIPELINE_REGISTRY
 
+from .boxes.detections import confident
 from .checkpoints.loading import DEFAULT_MODEL, resolve_model
 from .data.sources import Source
 from .fewshot.diffusion import graph_diffusion
 from .fewshot.method import Method
 from .fewshot.pipeline import FewShotPipeline
 from .fewshot.support import SupportSet
-from .labelling.outputs.drawing import confident, draw
+from .labelling.outputs.drawing import draw
 from .model.configuration_pfrpn import PFRPNConfig
 from .model.image_processing_pfrpn import PFRPNImageProcessor
 from .model.modeling_pfrpn import PFRPNForObjectDetection
@@ -46,3 +49,8 @@ for _task, _pipeline in {
     PIPELINE_REGISTRY.register_pipeline(
         _task, _pipeline, PFRPNForObjectDetection, default=(DEFAULT_MODEL, None), type="image"
     )
+
+# Transformers warns that a default model is unpinned. Ours is part of this package.
+logging.getLogger("transformers.pipelines").addFilter(
+    lambda record: not record.getMessage().startswith(f"No model was supplied, defaulted to {DEFAULT_MODEL}")
+)

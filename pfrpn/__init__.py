@@ -1,5 +1,4 @@
 """The `pfrpn` command.
 
-This folder is also installed as the top-level package `pfrpn`, so that the command can parse its arguments before
-`modeling_pfrpn`, and with it PyTorch, is imported.
+It is a package of its own so that it can parse its arguments before `modeling_pfrpn`, and with it PyTorch, is imported.
 """

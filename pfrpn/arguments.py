@@ -22,17 +22,25 @@ def _model_options(command: ArgumentParser) -> None:
     command.add_argument("--dtype", choices=["float32", "bfloat16", "float16"], default="float32")
     command.add_argument("--backend", choices=["torch", "openvino", "onnxruntime"], default="torch")
     command.add_argument("--batch-size", type=positive, help="default: 1 on a CPU, 8 otherwise")
-    command.add_argument("--tile-size", type=positive, metavar="PIXELS", help="also run tiles of this size")
+    command.add_argument("--tile-size", type=positive, metavar="PIXELS", help="run tiles of this size")
 
 
 def _file_options(command: ArgumentParser) -> None:
     command.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="images, or folders of them")
-    command.add_argument("--top-k", type=positive, default=100, metavar="N", help="the most boxes an image (100)")
+    command.add_argument("--top-k", type=positive, metavar="N", help="the most boxes an image (100 for raw proposals)")
     command.add_argument("--threshold", type=score, metavar="T", help="the lowest score to keep")
     command.add_argument("--output", type=Path, metavar="FILE", help=".json (COCO) or .jsonl (default: print lines)")
     command.add_argument("--draw", type=Path, metavar="DIR", help="save the images with their confident boxes")
     command.add_argument("--yolo", type=Path, metavar="DIR", help="write a YOLO data set")
     command.add_argument("--crops", type=Path, metavar="DIR", help="save each box as an image, by class")
+    command.add_argument(
+        "--val-share", type=score, metavar="S", help="hold this share of a YOLO set out to validate on"
+    )
+    _overwrite_option(command)
+
+
+def _overwrite_option(command: ArgumentParser) -> None:
+    command.add_argument("--overwrite", action="store_true", help="replace files that are not as pfrpn wrote them")
 
 
 def _few_shot_options(command: ArgumentParser) -> None:
@@ -66,6 +74,7 @@ def parser() -> ArgumentParser:
     )
     detect.add_argument("--save-support", type=Path, metavar="FILE", help="keep the encoded examples (.safetensors)")
     detect.add_argument("--masks", action="store_true", help="add run-length masks to the output")
+    _source_options(detect)
     _file_options(detect)
     _few_shot_options(detect)
     _model_options(detect)
@@ -85,6 +94,7 @@ def parser() -> ArgumentParser:
     label.add_argument("--output", type=Path, required=True, metavar="FILE", help="a .parquet file")
     label.add_argument("--method", choices=["objects", "segments"], default="objects")
     label.add_argument("--segmenter", metavar="NAME", help="a SAM2 checkpoint")
+    _overwrite_option(label)
     _source_options(label)
     _model_options(label)
 
@@ -98,11 +108,13 @@ def parser() -> ArgumentParser:
     export.add_argument("--model", help="default: the built-in one")
     export.add_argument("--output", type=Path, required=True, metavar="FILE", help="an .onnx file")
     export.add_argument("--size", type=positive, nargs=2, metavar=("HEIGHT", "WIDTH"), help="the input's size")
+    _overwrite_option(export)
 
     explain = command("explain", "Draw what the embedding resembles at each step, and the chosen queries")
     explain.add_argument("image", type=Path)
     explain.add_argument("--model", help="default: the built-in one")
-    explain.add_argument("--output", type=Path, required=True, metavar="FILE", help="a new .jpg or .png file")
+    explain.add_argument("--output", type=Path, required=True, metavar="FILE", help="a .jpg or .png file")
+    _overwrite_option(explain)
 
     app = command("app", "Label images in a browser")
     app.add_argument("--host", default="127.0.0.1", help="default: this machine only")

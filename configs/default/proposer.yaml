@@ -1,4 +1,4 @@
-# The default model, from a new head. `make default-model` labels the images and runs every stage.
+# The default model, from a new head. `make default-model` labels the images and runs this.
 model:
   backbone: facebook/dinov2-small
   backbone_settings: {out_indices: [3, 6, 9, 12]}
@@ -56,5 +56,4 @@ training:
   bf16: true
   save_steps: 650
   logging_steps: 100
-  dataloader_num_workers: 1
   ddp_find_unused_parameters: false

@@ -8,9 +8,10 @@ from typing import Any
 
 from PIL import Image
 
+from ..boxes.detections import CONFIDENT, confident
 from ..fewshot.pipeline import FewShotPipeline
 from ..images.reading import ImageError
-from ..labelling.outputs.drawing import CONFIDENT, confident, draw, drawing_scale
+from ..labelling.outputs.drawing import draw, drawing_scale
 from .workspace import Workspace
 
 try:
@@ -28,7 +29,7 @@ def _shown(workspace: Workspace, name: str | None, threshold: float) -> Image.Im
     upload = workspace.uploads[name]
     marked = [workspace.selected | {"label": SELECTED}] if workspace.selected else []
     results = marked + upload.examples + confident(upload.proposals, threshold)
-    return draw(upload.path, results, [SELECTED, *(example["label"] for example in upload.examples)])
+    return draw(upload.path, results, [SELECTED, *(example["label"] for example in upload.examples)], legend=False)
 
 
 def _results(workspace: Workspace, threshold: float) -> Iterator[tuple[Any, ...]]:

@@ -2,15 +2,12 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
+from ..boxes.detections import Result, confident
 from ..fewshot.pipeline import FewShotPipeline
 from ..fewshot.support import SupportSet
 from ..images.reading import load_image
-from ..labelling.outputs.drawing import confident
 from ..labelling.outputs.tables import Row, write_coco
-
-Result = dict[str, Any]
 
 
 @dataclass
@@ -73,7 +70,7 @@ class Workspace:
     @property
     def support(self) -> SupportSet | None:
         sets = [upload.support for upload in self.uploads.values() if upload.support]
-        return sum(sets[1:], sets[0]) if sets else None
+        return SupportSet.join(sets) if sets else None
 
     def detect(self, detector: FewShotPipeline) -> None:
         support = self.support
@@ -97,5 +94,5 @@ class Workspace:
         assert support is not None
         support.save(files[0])
         with files[1].open("w", encoding="utf-8") as file:
-            write_coco(file, lambda: self.rows(threshold), support.classes)
+            write_coco(file, lambda: self.rows(threshold), support.class_ids)
         return files

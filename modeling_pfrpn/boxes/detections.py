@@ -1,1 +1,105 @@
+"""One image's detections, and their conversion to and from the format that the pipelines return."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .nms import linear_decay, soft_nms
+from .ops import iou
+
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
+CONFIDENT = 0.5
+"""The proposal score from which a box is drawn, or exported as a label, unless another threshold is given."""
+SAME_OBJECT_IOU = 0.6
+
+Result = dict[str, Any]
+"""As Transformers' object-detection pipeline gives it: `score`, `label` and `box`, but not rounded to whole pixels."""
+
+
+@dataclass(frozen=True)
+class Detections:
+    """Corner boxes (n, 4) in pixels, their scores, and their labels as indices into `classes`. All on the CPU."""
+
+    boxes: Tensor
+    scores: Tensor
+    labels: Tensor
+    classes: Sequence[str] = ("object",)
+    # (n, height, width) over the whole image, at any resolution.
+    mask_logits: Tensor | None = None
+
+    @classmethod
+    def nameless(cls, boxes: Tensor, scores: Tensor) -> "Detections":
+        return cls(boxes, scores, torch.zeros(len(scores), dtype=torch.long))
+
+    @classmethod
+    def join(cls, parts: Sequence["Detections"]) -> "Detections":
+        """Parts with the same classes and no masks."""
+        fields = (torch.cat([getattr(part, name) for part in parts]) for name in ("boxes", "scores", "labels"))
+        return cls(next(fields), next(fields), next(fields), parts[0].classes)
+
+    @classmethod
+    def from_results(cls, results: Sequence[Result]) -> "Detections":
+        numbers = {name: number for number, name in enumerate(dict.fromkeys(result["label"] for result in results))}
+        return cls(
+            torch.tensor([[result["box"][key] for key in CORNERS] for result in results], dtype=torch.float64).view(
+                -1, 4
+            ),
+            torch.tensor([result["score"] for result in results], dtype=torch.float64),
+            torch.tensor([numbers[result["label"]] for result in results], dtype=torch.long),
+            list(numbers),
+        )
+
+    def to_results(self) -> list[Result]:
+        return [
+            {
+                "score": score,
+                "label": name,
+                "box": {key: round(value, 3) for key, value in zip(CORNERS, box, strict=True)},
+            }
+            for score, name, box in zip(self.scores.tolist(), self.names, self.boxes.tolist(), strict=True)
+        ]
+
+    @property
+    def names(self) -> list[str]:
+        return [self.classes[label] for label in self.labels.tolist()]
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, kept: Tensor | slice) -> "Detections":
+        masks = None if self.mask_logits is None else self.mask_logits[kept]
+        return Detections(self.boxes[kept], self.scores[kept], self.labels[kept], self.classes, masks)
+
+    def best(self, top_k: int | None, duplicate_iou: float | None = None, all_from: float = torch.inf) -> "Detections":
+        """The best `top_k`, and all that score `all_from` or more, best first; after soft-NMS if it has an IoU."""
+        top_k = len(self) if top_k is None else top_k
+        if duplicate_iou is None:
+            order = self.scores.argsort(descending=True, stable=True)
+            return self[order[: max(top_k, int((self.scores >= all_from).sum()))]]
+        scores, kept = soft_nms(self.boxes, self.scores, linear_decay(duplicate_iou), top_k, all_from)
+        return replace(self[kept], scores=scores)
+
+    def first_on_each_object(self) -> Tensor:
+        """Which boxes are not a second one on the object of an earlier box."""
+        boxes, indices = self.boxes.float(), torch.arange(len(self))
+        repeats = [
+            ((iou(boxes[rows, None], boxes) > SAME_OBJECT_IOU) & (indices < rows[:, None])).any(1)
+            for rows in indices.split(256)
+        ]
+        return ~torch.cat(repeats)
+
+
+def confident(results: list[Result], threshold: float = CONFIDENT) -> list[Result]:
+    """The results that reach the threshold, without second boxes on the same object."""
+    check_threshold(threshold)
+    results = [result for result in results if result["score"] >= threshold]
+    first = Detections.from_results(results).first_on_each_object()
+    return [result for result, kept in zip(results, first.tolist(), strict=True) if kept]
+
+
+def check_threshold(threshold: float) -> None:
+    if not 0 <= threshold <= 1:
+        raise ValueError(f"threshold must be from 0 to 1, not {threshold}")

@@ -19,3 +19,7 @@ def encode_mask(logits: Tensor, size_wh: tuple[int, ...]) -> dict[str, Any]:
 def decode_mask(encoded: dict[str, Any]) -> np.ndarray:
     """A boolean (height, width) array."""
     return coco_mask.decode(dict(encoded)).view(bool)
+
+
+def mask_area(encoded: dict[str, Any]) -> int:
+    return int(coco_mask.area(dict(encoded)))

@@ -1,32 +1,52 @@
-"""Choosing the final boxes from many that overlap."""
+"""Soft-NMS: each chosen box lowers the scores of those that overlap it."""
+
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
 
+Decay = Callable[[np.ndarray], np.ndarray]
+"""From IoUs with a chosen box to the factors on the other boxes' scores."""
 
-def soft_nms(boxes_xyxy: Tensor, scores: Tensor, top_k: int, start_iou: float | None) -> tuple[Tensor, Tensor]:
-    """The scores and indices of the best `top_k` boxes, best first, after soft-NMS if there is a `start_iou`.
 
-    Each chosen box lowers the others' scores, from not at all at `start_iou` to zero for an exact copy. An object's
-    second answer so ranks below other objects' first, but still fills a place that nothing else wants.
-    Boxes of no area are dropped.
+def linear_decay(start_iou: float) -> Decay:
+    """From no effect at `start_iou` to zero for an exact copy."""
+    return lambda overlaps: np.minimum((1 - overlaps) / (1 - start_iou), 1)
+
+
+def gaussian_decay(sigma: float) -> Decay:
+    return lambda overlaps: np.exp(-(overlaps**2) / sigma)
+
+
+def soft_nms(
+    boxes_xyxy: Tensor,
+    scores: Tensor,
+    decay: Decay,
+    top_k: int,
+    all_from: float = torch.inf,
+    labels: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The new scores and the indices of the best `top_k` boxes, and of all that keep `all_from`, best first.
+
+    An object's second box so ranks below other objects' first, but still fills a place that nothing else wants.
+    With `labels`, only boxes of one class affect each other. Boxes with no area or no score left are dropped.
     """
-    if start_iou is None:
-        best_scores, order = scores.sort(descending=True, stable=True)
-        return best_scores[:top_k], order[:top_k]
     left, top, right, bottom = np.ascontiguousarray(boxes_xyxy.numpy().T)
     areas = (right - left) * (bottom - top)
     remaining = np.where(areas > 0, scores.numpy(), 0)
-    kept, kept_scores = [], []
-    for _ in range(min(top_k, len(remaining))):
+    kept: list[int] = []
+    kept_scores = []
+    for _ in range(len(remaining)):
         best = int(remaining.argmax())
-        if remaining[best] <= 0:
+        if remaining[best] <= 0 or (len(kept) >= top_k and remaining[best] < all_from):
             break
         kept.append(best)
         kept_scores.append(remaining[best])
         shared = np.maximum(np.minimum(right, right[best]) - np.maximum(left, left[best]), 0)
         shared *= np.maximum(np.minimum(bottom, bottom[best]) - np.maximum(top, top[best]), 0)
-        remaining *= np.minimum((1 - shared / (areas + areas[best] - shared)) / (1 - start_iou), 1)
+        if labels is not None:
+            shared *= (labels == labels[best]).numpy()
+        remaining *= decay(shared / (areas + areas[best] - shared))
         remaining[best] = 0
     return torch.tensor(kept_scores, dtype=torch.float32), torch.tensor(kept, dtype=torch.long)

@@ -31,4 +31,4 @@ def convert(source: str, output: Path) -> None:
             raise DataError(f"{source} is a '{kind}' model, not Grounding DINO or a checkpoint of PF-RPN's authors")
         model = from_grounding_dino(AutoModelForZeroShotObjectDetection.from_pretrained(source, dtype=torch.float32))
     with atomic(output.absolute()) as draft:
-        model.save_pretrained(draft)
+        model.save_pretrained(draft, repo_id=output.absolute().name)

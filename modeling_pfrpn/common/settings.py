@@ -27,6 +27,14 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return content
 
 
+def read_lines(path: Path) -> list[str]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            return [line.rstrip("\n") for line in file]
+    except UnicodeDecodeError as error:
+        raise DataError(f"{path}: not UTF-8 text") from error
+
+
 def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())

@@ -1,16 +1,12 @@
-"""One labelled image, whatever format it came from, and the checks that its boxes must pass."""
+"""One labelled image, whatever format it came from."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
+from ..boxes.checks import checked_boxes
 from ..common.errors import DataError
 from ..images.reading import ImageError, LoadedImage, image_size, load_image
-
-BOX_FORMATS = ("xywh", "xyxy", "cxcywh")
-EDGE_TOLERANCE = 0.1
-"""How far, as a share of the image's side, a box may pass the edge and still be clipped instead of refused."""
 
 
 @dataclass
@@ -45,7 +41,7 @@ class Record:
             if not self.origin:
                 raise
             raise ImageError(f"{self.name}: {error}") from error
-        return image, self.checked(image.size_wh)
+        return replace(image, id=self.id), self.checked(image.size_wh)
 
     def checked(self, size_wh: tuple[int, int] | None = None) -> "Record":
         """This record with clipped corner boxes in pixels, and an entry for each box in every list."""
@@ -56,30 +52,11 @@ class Record:
                 f"{self.name} is stated to be {self.size_wh[0]}x{self.size_wh[1]}, "
                 f"but the image is {width}x{height}{turned}"
             )
-        try:
-            stated = np.array(self.boxes, dtype=np.float64).reshape(len(self.boxes), 4)
-        except (ValueError, TypeError) as error:
-            raise DataError(f"{self.name}: each box must be four numbers, not {self.boxes}") from error
-        limits = np.array(size_wh * 2)
-        start, end = np.split(stated * (limits if self.normalized else 1), 2, axis=1)
-        if self.box_format == "cxcywh":
-            start = start - end / 2
-        boxes = np.hstack([start, end if self.box_format == "xyxy" else start + end])
-        slack = np.maximum(EDGE_TOLERANCE * limits, 2)
-        clipped = boxes.clip(0, limits)
-        vanished = (clipped[:, 2:] <= clipped[:, :2]).any(1) & (boxes[:, 2:] > boxes[:, :2]).all(1)
-        looks_normalized = stated.size and 0 < stated.max() <= 1 and not self.normalized and min(size_wh) > 8
-        for problem, found in {
-            "is not finite": ~np.isfinite(boxes).all(1),
-            "has a negative width or height": (boxes[:, 2:] < boxes[:, :2]).any(1),
-            f"lies outside the {width}x{height} image": ((boxes < -slack) | (boxes > limits + slack)).any(1) | vanished,
-            "looks normalised to [0, 1], not in pixels": np.full(len(boxes), bool(looks_normalized)),
-        }.items():
-            if found.any():
-                index = int(found.argmax())
-                kind = f"{'normalised ' if self.normalized else ''}{self.box_format}"
-                raise DataError(f"{self.name}: box {index + 1}, {stated[index].tolist()}, read as {kind}, {problem}")
-        count = len(boxes)
+        clipped = checked_boxes(self.boxes, size_wh, self.name, self.box_format, self.normalized)
+        count = len(clipped)
+        for name in ("labels", "crowd", "model_labelled", "confidence", "masks", "areas"):
+            if len(getattr(self, name)) not in (0, count):
+                raise DataError(f"{self.name} has {count} boxes but {len(getattr(self, name))} entries of {name}")
         return replace(
             self,
             boxes=clipped,
@@ -93,3 +70,18 @@ class Record:
             masks=self.masks or [None] * count,
             areas=self.areas or [None] * count,
         )
+
+
+@dataclass
+class Annotations:
+    """What a reader gives: the records, and the classes that the files declare, each with its id as COCO counts."""
+
+    records: list[Record]
+    class_ids: dict[str, int] = field(default_factory=dict)
+
+
+def numbered(class_ids: dict[str, int], names: Iterable[str]) -> dict[str, int]:
+    """The classes in the order of their ids. Any of `names` that has none gets the next."""
+    ids = dict(sorted(class_ids.items(), key=lambda entry: entry[1]))
+    new = (name for name in dict.fromkeys(names) if name not in class_ids)
+    return ids | {name: number for number, name in enumerate(new, max(ids.values(), default=0) + 1)}

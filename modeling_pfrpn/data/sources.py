@@ -1,97 +1,66 @@
 """One description of labelled images, for training, evaluation and few-shot supports alike."""
 
 import hashlib
+import os
 import random
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
+import pyarrow.parquet
+
+from ..common.digests import fingerprint
 from ..common.errors import DataError
 from ..common.settings import validated
-from .records import Record
-
-Format = Literal["auto", "hub", "json", "yolo", "voc", "images"]
+from .description import Format, SourceDescription
+from .readers.choice import find_format, read_annotations
+from .readers.hub import declared_classes, parquet_files, stream_records
+from .readers.listing import Listing
+from .records import Annotations, Record
 
 
 @dataclass
-class Source:
-    """Where the images are and how their boxes are written. `docs/data.md` describes each field."""
+class Source(SourceDescription):
+    """Labelled images in any of the formats in `docs/data.md`."""
 
-    path: str
-    format: Format = "auto"
-    split: str | None = None
-    images: str | None = None
-    fraction: float = 1.0
-    seed: int = 0
-    # For Hub data sets and Parquet files, which do not say how they are laid out.
-    name: str | None = None
-    image_column: str = "image"
-    id_column: str = "image_id"
-    boxes_column: str | None = "objects.bbox"
-    category_column: str = "objects.category"
-    crowd_column: str = "objects.iscrowd"
-    box_format: Literal["xywh", "xyxy", "cxcywh"] = "xywh"
-    normalized: bool = False
-
-    def __post_init__(self) -> None:
-        self.path = str(self.path)
-        if not 0 < self.fraction <= 1:
-            raise DataError(f"{self.path}: fraction must be above 0 and at most 1, not {self.fraction}")
+    @cached_property
+    def _listing(self) -> Listing:
+        if not Path(self.path).exists():
+            raise DataError(f"{self.path}: no such file or folder")
+        return Listing(Path(self.path))
 
     @cached_property
     def resolved_format(self) -> Format:
-        path = Path(self.path)
         if self.format != "auto":
             return self.format
-        if path.suffix.lower() == ".json":
-            return "json"
-        if path.suffix.lower() in (".yaml", ".yml"):
-            return "yolo"
-        if not path.is_dir():
-            return "hub"
-        if (
-            (path / "data.yaml").exists()
-            or (path / "classes.txt").exists()
-            or any((folder / "labels").is_dir() for folder in (path, path / "train"))
-        ):
-            return "yolo"
-        if (path / "Annotations").is_dir() or any(path.glob("*.xml")):
-            return "voc"
-        if any(path.glob("*.parquet")) or any(path.glob("*/*.parquet")):
-            return "hub"
-        return "json" if any(path.glob("*.coco.json")) or any(path.glob("*/*.coco.json")) else "images"
+        names_a_file = Path(self.path).suffix.lower() in (".json", ".jsonl", ".yaml", ".yml", ".xml")
+        return find_format(self._listing) if names_a_file or os.path.exists(self.path) else "hub"
 
     @cached_property
-    def _annotations(self) -> tuple[list[Record], list[str]]:
-        from .readers import READERS
+    def _annotations(self) -> Annotations:
+        return read_annotations(self, self._listing, self.resolved_format)
 
-        if not Path(self.path).exists():
-            raise DataError(f"{self.path}: no such file or folder")
-        return READERS[self.resolved_format](self)
-
-    @cached_property
-    def state(self) -> list[tuple[str, int]]:
-        path = Path(self.path)
-        return [
-            (file.name, file.stat().st_size) for file in (sorted(path.rglob("*.parquet")) if path.is_dir() else [path])
-        ]
+    @property
+    def class_ids(self) -> dict[str, int]:
+        """The classes that the annotations declare, used or not, with their ids. Other formats than COCO count from 1."""
+        if self.resolved_format == "hub":
+            return {name: number for number, name in enumerate(declared_classes(self), 1)}
+        return self._annotations.class_ids
 
     @property
     def classes(self) -> list[str]:
-        """The class names that the annotations declare, used or not. A stream declares none."""
-        return [] if self.resolved_format == "hub" else self._annotations[1]
+        return list(self.class_ids)
 
     def records(self, shuffle_seed: int | None = None) -> Iterator[Record]:
         """One pass over the chosen fraction, which depends only on `seed` and each image's id."""
         records: Iterator[Record]
         if self.resolved_format == "hub":
-            from .readers.hub import stream_records
-
             records = stream_records(self, shuffle_seed)
         else:
-            listed = self._annotations[0]
+            listed = self._annotations.records
             records = iter(listed if shuffle_seed is None else random.Random(shuffle_seed).sample(listed, len(listed)))
         return records if self.fraction == 1 else filter(self._is_chosen, records)
 
@@ -99,10 +68,42 @@ class Source:
         digest = hashlib.sha256(f"{self.seed} {record.id}".encode(errors="surrogateescape")).digest()
         return int.from_bytes(digest[:8]) / 2**64 < self.fraction
 
+    @cached_property
+    def state(self) -> str:
+        """A digest of all labels and of a sample of each image file. Moving or copying the data leaves it the same.
 
-def describe_source(path: str, fields: Sequence[str] = ()) -> Source:
+        What is streamed from elsewhere cannot be checked.
+        """
+        if self.resolved_format == "hub":
+            return fingerprint([[_sample(file), self._label_digest(file)] for file in parquet_files(self)])
+        return fingerprint(
+            [vars(record) | {"origin": None, "image": _sample(record.image)} for record in self.records()]
+        )
+
+    def _label_digest(self, file: Path) -> int:
+        digest = 0
+        with pyarrow.parquet.ParquetFile(file) as table:
+            columns = [name for name in table.schema_arrow.names if name != self.image_column]
+            for batch in table.iter_batches(columns=columns):
+                digest = zlib.crc32(batch.serialize(), digest)
+        return digest
+
+
+def _sample(image: Any) -> tuple[int, int] | None:
+    """A file's size, and a checksum of its middle."""
+    if isinstance(image, bytes):
+        return len(image), zlib.crc32(image)
+    if not os.path.isfile(image):
+        return None
+    with open(image, "rb") as file:
+        size = file.seek(0, os.SEEK_END)
+        file.seek(max(0, size // 2 - 2048))
+        return size, zlib.crc32(file.read(4096))
+
+
+def describe_source(path: str | Path, fields: Sequence[str] = ()) -> Source:
     """A source from the command line, where `fields` are written `name=value`."""
     pairs = (field.partition("=") for field in fields)
     return validated(
-        Source, {"path": path} | {name: None if value == "null" else value for name, _, value in pairs}, "--set"
+        Source, {"path": str(path)} | {name: None if value == "null" else value for name, _, value in pairs}, "--set"
     )

@@ -2,30 +2,26 @@
 
 from collections.abc import Callable, Collection
 from functools import partial
-from itertools import islice
 from typing import Any
 
-from tqdm import tqdm
-
+from ..boxes.detections import Detections
 from ..common.errors import DataError
 from ..common.processes import Processes
-from ..common.streams import batched
+from ..common.streams import prefetched
+from ..data.predictions import SavedPredictions
 from ..data.records import Record
 from ..data.sources import Source
+from ..images.reading import LoadedImage
 from ..proposal.image_pipeline import ImagePipeline
 from ..proposal.pipeline_pfrpn import ObjectProposalPipeline
 from .metrics import RECALL_AT, DetectionPrecision, ProposalRecall
 
-Results = list[dict[str, Any]]
+Entries = dict[str, list[dict[str, Any]]]
+"""`predictions` and `references`, an entry an image, as the metrics take them."""
 
 
-def as_prediction(results: Results) -> dict[str, Any]:
-    """A pipeline's result for one image, in the metrics' form."""
-    return {
-        "boxes": [list(result["box"].values()) for result in results],
-        "scores": [result["score"] for result in results],
-        "labels": [result["label"] for result in results],
-    }
+def as_prediction(found: Detections) -> dict[str, Any]:
+    return {"boxes": found.boxes.tolist(), "scores": found.scores.tolist(), "labels": found.names}
 
 
 def as_reference(record: Record, classes: Collection[str] | None = None) -> dict[str, Any]:
@@ -42,37 +38,42 @@ def as_reference(record: Record, classes: Collection[str] | None = None) -> dict
     }
 
 
+def _entries(source: Source, pairs: list[tuple[Detections, dict[str, Any]]]) -> Entries:
+    if not any(reference["boxes"] for _, reference in pairs):
+        raise DataError(f"{source.path}: no labelled boxes to score against")
+    return {"predictions": [as_prediction(found) for found, _ in pairs], "references": [gt for _, gt in pairs]}
+
+
 def predict_source(
     source: Source,
-    predict: Callable[[list[Any]], list[Results]],
+    predict: Callable[[list[LoadedImage]], Any],
     processes: Processes,
     batch_size: int = 1,
     classes: Collection[str] | None = None,
-) -> dict[str, Results]:
-    """`predictions` and `references` for the whole source, in its order, however many processes share the work."""
-    share = islice(enumerate(source.records()), processes.rank, None, processes.count)
-    rows = []
-    for batch in batched(
-        tqdm(share, source.path, unit="image", leave=False, disable=True if processes.rank else None), batch_size
-    ):
-        references = [as_reference(record.checked(), classes) for _, record in batch]
-        results = predict([record.image for _, record in batch])
-        rows += [
-            (index, as_prediction(found), truth)
-            for (index, _), found, truth in zip(batch, results, references, strict=True)
-        ]
+    needed_side: int | None = None,
+) -> Entries:
+    """`predict` gives the pipelines' results. They come in the source's order, however many processes share the work."""
+    share, rows = processes.share(enumerate(source.records()), source.path), []
+    for batch in prefetched(lambda entry: entry[1].open(needed_side), share, batch_size, min(batch_size, 8)):
+        opened = [future.result() for _, future in batch]
+        results = predict([image for image, _ in opened])
+        for ((index, _), _), (_, record), found in zip(batch, opened, results, strict=True):
+            rows.append((index, Detections.from_results(found), as_reference(record, classes)))
     rows = sorted((row for part in processes.gather(rows) for row in part), key=lambda row: row[0])
-    if not any(truth["boxes"] for _, _, truth in rows):
-        raise DataError(f"{source.path}: no labelled boxes to score against")
-    return {"predictions": [found for _, found, _ in rows], "references": [truth for _, _, truth in rows]}
+    return _entries(source, [(found, reference) for _, found, reference in rows])
 
 
 def score_source(source: Source, pipeline: ImagePipeline, processes: Processes, batch_size: int = 1) -> dict[str, Any]:
     """Recall for a proposal pipeline; precision on its support set's classes for a few-shot one."""
+    run = partial(predict_source, source, processes=processes, batch_size=batch_size, needed_side=pipeline.usual_side)
     if isinstance(pipeline, ObjectProposalPipeline):
-        predict = partial(pipeline, top_k=RECALL_AT[-1], batch_size=batch_size)
-        return ProposalRecall().compute(**predict_source(source, predict, processes, batch_size))
+        return ProposalRecall().compute(**run(partial(pipeline, top_k=RECALL_AT[-1], batch_size=batch_size)))
     predict = partial(pipeline, threshold=0.0, batch_size=batch_size)
-    return DetectionPrecision().compute(
-        **predict_source(source, predict, processes, batch_size, pipeline.support.classes)
-    )
+    return DetectionPrecision().compute(**run(predict, classes=pipeline.support.classes))
+
+
+def score_file(source: Source, saved: SavedPredictions) -> dict[str, Any]:
+    """The recall of boxes that were found before."""
+    records = (record.checked() for record in source.records())
+    pairs = [(saved(record.image, record.size_wh or (0, 0), record.id), as_reference(record)) for record in records]
+    return ProposalRecall().compute(**_entries(source, pairs))

@@ -8,9 +8,10 @@ from typing import Any
 from ..common.errors import DataError
 from ..common.processes import Processes
 from ..common.settings import read_yaml, validated
+from ..data.predictions import SavedPredictions
 from ..data.sources import Source
 from ..proposal.image_pipeline import ImagePipeline
-from .scoring import score_source
+from .scoring import score_file, score_source
 
 
 @dataclass
@@ -82,13 +83,22 @@ def find_sets(
 
 
 def score_sets(
-    sets: dict[str, LabelledSet], pipeline: ImagePipeline, processes: Processes, batch_size: int = 1
+    sets: dict[str, LabelledSet],
+    pipeline: ImagePipeline | None,
+    processes: Processes,
+    batch_size: int = 1,
+    proposals: Path | None = None,
 ) -> dict[str, dict[str, Any]]:
-    """Each set's figures and, if there are several, their `mean`."""
+    """Each set's figures and, if there are several, their `mean`. With no pipeline, `proposals` itself is scored."""
     scores = {}
     for name, entry in sets.items():
+        saved = SavedPredictions(proposals, entry.test) if proposals else None
+        if pipeline is None:
+            assert saved
+            scores[name] = score_file(entry.test, saved)
+            continue
         if entry.support:
-            pipeline.support = pipeline.encode_support(entry.support)
+            pipeline.support, pipeline.precomputed = entry.support, saved
         scores[name] = score_source(entry.test, pipeline, processes, batch_size)
     return with_mean(scores)
 

@@ -1,5 +1,7 @@
 """DINOv2 or DINOv3 features of an image, and their means under masks and boxes."""
 
+from collections.abc import Sequence
+
 import torch
 from PIL import Image
 from torch import Tensor
@@ -43,32 +45,28 @@ class FeatureEncoder:
         return seen[-1][0, -(self.grid**2) :].float().unflatten(0, (self.grid, self.grid))
 
 
-def box_masks(boxes_xyxy: Tensor, grid: int) -> Tensor:
+def box_masks(boxes_xyxy: Tensor, grid_hw: Sequence[int]) -> Tensor:
     """(box, row, column): the share of each cell that a box, given as fractions, covers."""
-    edges = torch.linspace(0, 1, grid + 1, device=boxes_xyxy.device)
-    across, down = (
-        (
-            torch.minimum(edges[1:], boxes_xyxy[:, axis + 2, None])
-            - torch.maximum(edges[:-1], boxes_xyxy[:, axis, None])
-        ).clamp(min=0)
-        * grid
-        for axis in (0, 1)
-    )
-    return down[:, :, None] * across[:, None]
+    shares = []
+    for axis, cells in enumerate(grid_hw[::-1]):
+        starts = torch.arange(cells, device=boxes_xyxy.device)
+        low, high = (boxes_xyxy[:, side, None] * cells for side in (axis, axis + 2))
+        shares.append((torch.minimum(starts + 1, high) - torch.maximum(starts, low)).clamp(min=0))
+    return shares[1][:, :, None] * shares[0][:, None]
 
 
-def soft_grid_masks(logits: Tensor, boxes_xyxy: Tensor, grid: int) -> Tensor:
+def soft_grid_masks(logits: Tensor, boxes_xyxy: Tensor, grid_hw: Sequence[int]) -> Tensor:
     """The share of each cell under each mask. Never empty: where SAM2 found next to nothing, the box stands in."""
-    boxes = box_masks(boxes_xyxy, grid)
-    masks = functional.interpolate((logits > 0).float()[None], (grid, grid), mode="bilinear", antialias=True)[0] * (
+    boxes = box_masks(boxes_xyxy, grid_hw)
+    masks = functional.interpolate((logits > 0).float()[None], grid_hw, mode="bilinear", antialias=True)[0] * (
         boxes > 0
     )
     return torch.where((masks.sum((1, 2)) > 0.05 * boxes.sum((1, 2)))[:, None, None], masks, boxes)
 
 
-def hard_grid_masks(logits: Tensor, grid: int) -> Tensor:
+def hard_grid_masks(logits: Tensor, grid_hw: Sequence[int]) -> Tensor:
     """The paper's: each mask resized to the grid and cut at a half, so that a small one can vanish."""
-    return (functional.interpolate((logits > 0).float()[None], (grid, grid), mode="bilinear")[0] > 0.5).float()
+    return (functional.interpolate((logits > 0).float()[None], grid_hw, mode="bilinear")[0] > 0.5).float()
 
 
 def pool(features: Tensor, masks: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from ..boxes.detections import check_threshold
 from ..common.errors import DataError
 from ..common.settings import read_yaml, validated
 from .segmenter import DEFAULT_SEGMENTER
@@ -21,6 +22,7 @@ class Method:
     soft_masks: bool = True
     candidates: int = 300
     masked: int = 64
+    more_if_needed: bool = True
     matching: Literal["contrast", "cosine"] = "contrast"
     tighten: bool = True
     refinement: Literal["diffusion", "none", "nms", "soft-nms", "soft-merge"] = "diffusion"
@@ -28,6 +30,9 @@ class Method:
     strength: float = 0.5
     duplicate_iou: float | None = 0.5
     threshold: float = 0.35
+
+    def __post_init__(self) -> None:
+        check_threshold(self.threshold)
 
     @property
     def encoding(self) -> dict[str, Any]:
@@ -45,6 +50,7 @@ PAPER = Method(
     soft_masks=False,
     candidates=100,
     masked=100,
+    more_if_needed=False,
     matching="cosine",
     tighten=False,
     duplicate_iou=None,

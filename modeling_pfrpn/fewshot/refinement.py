@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import batched_nms
 
-from ..boxes.ops import iou
+from ..boxes.nms import gaussian_decay, soft_nms
 from .diffusion import coverage_graph, graph_diffusion
 from .method import Method
 
@@ -22,13 +22,8 @@ def refine(
         kept = batched_nms(boxes, scores, labels, NMS_IOU)
         return torch.zeros_like(scores).index_copy(0, kept, scores[kept])
     if method.refinement == "soft-nms":
-        decay = (-(iou(boxes[:, None], boxes) * (labels[:, None] == labels)).square() / SOFT_NMS_SIGMA).exp()
-        waiting = torch.ones_like(scores, dtype=torch.bool)
-        for _ in range(len(scores)):
-            best = scores.masked_fill(~waiting, -torch.inf).argmax()
-            waiting[best] = False
-            scores = torch.where(waiting, scores * decay[best], scores)
-        return scores
+        lowered, kept = soft_nms(boxes, scores, gaussian_decay(SOFT_NMS_SIGMA), len(scores), labels=labels)
+        return torch.zeros_like(scores).index_copy(0, kept, lowered)
     if method.refinement == "soft-merge":
         # Coverage by a better-scoring mask, weighted by how alike the two look.
         covered = coverage_graph(masks, scores, labels) * (features @ features.T).clamp(0, 1)

@@ -7,22 +7,20 @@ import shutil
 import sqlite3
 import sys
 import tempfile
-from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from tqdm import tqdm
 
 from ..common.digests import file_state, fingerprint
 from ..common.errors import DataError
 from ..common.processes import Processes
-from ..common.streams import batched
+from ..common.streams import prefetched
 from ..data.records import Record
 from ..images.reading import ImageError, LoadedImage
 
-Item = TypeVar("Item")
 Work = Callable[[list[tuple[LoadedImage, Record]]], list[Any]]
 
 
@@ -56,8 +54,19 @@ class Job:
             content = file_state(content)
         return fingerprint([self.settings, record.id, content, record.boxes, record.labels])
 
-    def result(self, record: Record) -> Any:
-        """What `run` computed for this record, or None."""
+    def _open(self, needed_side: int | None, record: Record) -> tuple[str, tuple[LoadedImage, Record]]:
+        return self._key(record), record.open(needed_side)
+
+    def results(self, records: Iterable[Record]) -> Iterator[tuple[Record, Any]]:
+        """Each record with what `run` computed for it. Only those that it named as unreadable may be missing."""
+        missing = 0
+        for record in records:
+            if (value := self._result(record)) is not None:
+                yield record, value
+            elif (missing := missing + 1) > self.failures:
+                raise DataError(f"{record.name.removeprefix(': ')} changed during the run; run the command again")
+
+    def _result(self, record: Record) -> Any:
         key = self._key(record)
         for journal in self._journals:
             if row := journal.execute("SELECT value FROM results WHERE key = ?", (key,)).fetchone():
@@ -74,26 +83,18 @@ class Job:
     ) -> None:
         """Do this process's share, decoding the next batch meanwhile. Unreadable images are named and counted."""
         rank, count = self.processes.rank, self.processes.count
-        share = islice(tqdm(records, total=total, unit="image", disable=True if rank else None), rank, None, count)
-
-        def finish(batch: list[tuple[Record, Future[tuple[LoadedImage, Record]]]]) -> None:
-            opened = []
-            for record, future in batch:
+        waiting = (record for record in self.processes.share(records, total=total) if self._result(record) is None)
+        for batch in prefetched(partial(self._open, needed_side), waiting, batch_size, min(batch_size, 8)):
+            opened = {}
+            for _, future in batch:
                 try:
-                    opened.append((self._key(record), future.result()))
+                    key, pair = future.result()
+                    opened[key] = pair
                 except ImageError as error:
                     tqdm.write(f"pfrpn: {error}", file=sys.stderr)
                     self.failures += 1
-            for (key, _), value in zip(opened, work([pair for _, pair in opened]) if opened else [], strict=True):
+            for key, value in zip(opened, work(list(opened.values())) if opened else [], strict=True):
                 self._own.execute("INSERT OR REPLACE INTO results VALUES (?, ?)", (key, json.dumps(value)))
-
-        with ThreadPoolExecutor(min(batch_size, 8)) as decoder:
-            ready: list[tuple[Record, Future[tuple[LoadedImage, Record]]]] = []
-            for batch in batched((record for record in share if self.result(record) is None), batch_size):
-                upcoming = [(record, decoder.submit(record.open, needed_side)) for record in batch]
-                finish(ready)
-                ready = upcoming
-            finish(ready)
         self.failures = sum(self.processes.gather(self.failures))
         if rank == 0 and not all((self.folder / f"{other}.sqlite").exists() for other in range(count)):
             raise DataError(f"{self.folder}: all machines must write their output to one shared folder")

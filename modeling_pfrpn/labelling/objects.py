@@ -8,7 +8,6 @@ from ..fewshot.segmenter import EncodedImage, Segmenter, tighten
 from ..images.reading import LoadedImage
 from ..proposal.pipeline_pfrpn import ObjectProposalPipeline
 
-CANDIDATES = 30
 LOWEST_SCORE = 0.5
 
 
@@ -16,9 +15,9 @@ def confident_objects(
     proposer: ObjectProposalPipeline, segmenter: Segmenter, image: LoadedImage, encoded: EncodedImage
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Corner boxes as fractions, confidences and mask logits, best first. The best box is always kept."""
-    found = proposer.run_batch([image], top_k=CANDIDATES)[0]
-    kept = nms(found["boxes"], found["scores"], 0.5)
-    kept = kept[(found["scores"][kept] >= LOWEST_SCORE) | (kept == 0)]
-    boxes = found["boxes"][kept] / torch.tensor(image.size_wh * 2)
+    found = proposer.run_batch([image], top_k=1, all_from=LOWEST_SCORE)[0].detections
+    kept = nms(found.boxes, found.scores, 0.5)
+    found = found[kept[(found.scores[kept] >= LOWEST_SCORE) | (kept == 0)]]
+    boxes = found.boxes / torch.tensor(image.size_wh * 2)
     logits, quality = (part.cpu() for part in segmenter.masks_for_boxes(encoded, boxes))
-    return tighten(boxes, logits), (1.4 * found["scores"][kept] * quality.sqrt()).clamp(max=0.99), logits
+    return tighten(boxes, logits), (1.4 * found.scores * quality.sqrt()).clamp(max=0.99), logits

@@ -6,6 +6,7 @@ from transformers import AutoConfig, PreTrainedConfig
 from transformers.configuration_utils import SubConfigSpec
 
 FORMAT_VERSION = 2
+AT_LEAST_ONE = ("d_model", "num_queries", "num_training_queries", "decoder_layers", "cascade_iterations")
 SWIN_BASE = {
     "embed_dim": 128,
     "depths": [2, 2, 18, 2],
@@ -105,8 +106,34 @@ class PFRPNConfig(PreTrainedConfig):
     preprocessing: Any = None
     # What the model card says of the data, the settings and the measured recall.
     training_summary: Any = None
+    # The Hub's name for the weights' licence, which the card states.
+    license: str = "unknown"
 
     def __post_init__(self, **kwargs: Any) -> None:
+        self.prompt_groups, self.prompt_positions = list(self.prompt_groups), list(self.prompt_positions)
+        self.check()
+        self.id2label = {0: "object"}
+        if not __name__.startswith("transformers_modules."):
+            # Installed, the package brings the pipeline; this entry would make `pipeline` ask to run remote code.
+            kwargs.pop("custom_pipelines", None)
+        super().__post_init__(**kwargs)
+
+    @classmethod
+    def from_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> Any:
+        """Transformers sets the overrides of `from_pretrained` after the config is made, so it is checked again."""
+        made = super().from_dict(config_dict, **kwargs)
+        (made[0] if isinstance(made, tuple) else made).check()
+        return made
+
+    def check(self) -> None:
+        for name, kind in PFRPNConfig.__annotations__.items():
+            value = getattr(self, name)
+            if kind in (bool, int, float) and not isinstance(value, int | float if kind is float else kind):
+                raise ValueError(f"{name} must be of the type {kind.__name__}, not {value!r}")
+            if kind in (int, float) and not value >= (name in AT_LEAST_ONE):
+                raise ValueError(f"{name} must be at least {int(name in AT_LEAST_ONE)}, not {value}")
+        if self.centerness_score_share > 1:
+            raise ValueError(f"centerness_score_share must be from 0 to 1, not {self.centerness_score_share}")
         if self.format_version > FORMAT_VERSION:
             raise ValueError(f"this model has format {self.format_version}; upgrade pfrpn to open it")
         if self.formulation not in ("release", "paper"):
@@ -117,18 +144,9 @@ class PFRPNConfig(PreTrainedConfig):
             raise ValueError("detail needs a dense model")
         if not 1 <= self.router_top_k <= self.num_feature_levels:
             raise ValueError(f"router_top_k must be from 1 to {self.num_feature_levels}, not {self.router_top_k}")
-        self.prompt_groups, self.prompt_positions = list(self.prompt_groups), list(self.prompt_positions)
         if not 0 <= self.object_token_index < len(self.prompt_groups) == len(self.prompt_positions):
             raise ValueError("prompt_groups and prompt_positions need one entry a token, the object token's too")
-        self.id2label = {0: "object"}
-        if not __name__.startswith("transformers_modules."):
-            # Installed, the package brings the pipeline; this entry would make `pipeline` ask to run remote code.
-            kwargs.pop("custom_pipelines", None)
-        super().__post_init__(**kwargs)
 
     @property
     def design(self) -> str:
         return "detail" if self.detail else "dense" if self.dense else self.formulation
-
-
-PFRPNConfig.register_for_auto_class()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,12 +10,14 @@ from torch import Tensor
 from transformers import BatchFeature
 from transformers.image_processing_utils import BaseImageProcessor
 
-from ..boxes.nms import soft_nms
+from ..boxes.checks import checked_boxes
+from ..boxes.detections import Detections, check_threshold
 from ..boxes.ops import cxcywh_to_xyxy, xyxy_to_cxcywh
 from ..images.pixels import pad_batch, resized_pixels
 from ..images.reading import load_image
 from .dense.neck import CELL
 
+RAW_PROPOSALS = 100
 RELEASE_SIZE = {"shortest_edge": 800, "longest_edge": 1333}
 
 
@@ -44,6 +47,9 @@ class PFRPNImageProcessor(BaseImageProcessor):
             raise ValueError(f"size needs height and width, shortest_edge and longest_edge, or max_pixels, not {size}")
         self.antialias = antialias
         self.duplicate_iou = duplicate_iou
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"auto_map": {"AutoImageProcessor": "image_processing_pfrpn.PFRPNImageProcessor"}}
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -82,7 +88,10 @@ class PFRPNImageProcessor(BaseImageProcessor):
         batch = BatchFeature(pad_batch(pixels))
         if annotations is not None:
             annotations = [annotations] if isinstance(annotations, dict) else annotations
-            batch["labels"] = [_labels(entry, one.size_wh) for entry, one in zip(annotations, images, strict=True)]
+            batch["labels"] = [
+                _labels(entry, one.size_wh, number)
+                for number, (entry, one) in enumerate(zip(annotations, images, strict=True), 1)
+            ]
         return batch
 
     def post_process_object_detection(
@@ -90,26 +99,42 @@ class PFRPNImageProcessor(BaseImageProcessor):
         outputs: Any,
         threshold: float = 0.0,
         target_sizes: Sequence[Sequence[int]] | Tensor | None = None,
-        top_k: int = 100,
+        top_k: int | None = None,
     ) -> list[dict[str, Tensor]]:
-        """For each image its best `scores`, `labels` and corner `boxes`, scaled to its (height, width) if given."""
+        """For each image its best `scores`, `labels` and corner `boxes`, scaled to its (height, width) if given.
+
+        With no `top_k` these are all that reach the threshold or, with no threshold either, a hundred.
+        """
+        check_threshold(threshold)
         results = []
-        all_boxes = cxcywh_to_xyxy(outputs["pred_boxes"].detach().float().cpu()).clamp(0, 1)
-        for image, (boxes, scores) in enumerate(zip(all_boxes, outputs["scores"].detach().float().cpu(), strict=True)):
-            scores, kept = soft_nms(boxes, scores, top_k, self.duplicate_iou)
-            scores, boxes = scores[scores >= threshold], boxes[kept][scores >= threshold]
-            if target_sizes is not None:
-                boxes = boxes * torch.as_tensor(target_sizes[image]).cpu().flip(0).repeat(2)
-            results.append({"scores": scores, "labels": torch.zeros(len(scores), dtype=torch.long), "boxes": boxes})
+        for image in range(len(outputs["scores"])):
+            size_hw = (1, 1) if target_sizes is None else torch.as_tensor(target_sizes[image]).tolist()
+            found = self.detections(outputs, image, (size_hw[1], size_hw[0]), *box_limits(top_k, threshold))
+            found = found[found.scores >= threshold]
+            results.append({"scores": found.scores, "labels": found.labels, "boxes": found.boxes})
         return results
 
+    def detections(
+        self, outputs: Any, image: int, size_wh: Sequence[int], top_k: int, all_from: float = torch.inf
+    ) -> Detections:
+        """One image's best `top_k` boxes, and all from a score. The outputs may be tensors or NumPy arrays."""
+        boxes, scores = (
+            torch.as_tensor(outputs[key][image]).detach().float().cpu() for key in ("pred_boxes", "scores")
+        )
+        found = Detections.nameless(cxcywh_to_xyxy(boxes).clamp(0, 1), scores).best(top_k, self.duplicate_iou, all_from)
+        return replace(found, boxes=found.boxes * torch.tensor([*size_wh] * 2))
 
-def _labels(entry: dict[str, Any], size_wh: tuple[int, int]) -> dict[str, Tensor]:
+
+def box_limits(top_k: int | None, threshold: float) -> tuple[int, float]:
+    """How many boxes to give, and the score from which none is left out. Only the user's own limit drops one."""
+    return (RAW_PROPOSALS, threshold or torch.inf) if top_k is None else (int(top_k), torch.inf)
+
+
+def _labels(entry: dict[str, Any], size_wh: tuple[int, int], number: int) -> dict[str, Tensor]:
     objects = entry["annotations"]
-    boxes = torch.tensor([list(item["bbox"]) for item in objects], dtype=torch.float32).view(-1, 4)
-    boxes[:, 2:] += boxes[:, :2]
+    boxes = checked_boxes([list(item["bbox"]) for item in objects], size_wh, f"image {number} of the batch", "xywh")
     crowd = torch.tensor([bool(item.get("iscrowd")) for item in objects], dtype=torch.bool)
-    return make_labels(boxes / torch.tensor(size_wh * 2), (~crowd).float())
+    return make_labels(torch.tensor(boxes, dtype=torch.float32) / torch.tensor(size_wh * 2), (~crowd).float())
 
 
 def make_labels(boxes_xyxy: Tensor, weights: Tensor) -> dict[str, Tensor]:
@@ -123,6 +148,3 @@ def make_labels(boxes_xyxy: Tensor, weights: Tensor) -> dict[str, Tensor]:
         "ignored_boxes": boxes[weights == 0],
         "box_count": taught.sum()[None],
     }
-
-
-PFRPNImageProcessor.register_for_auto_class()

@@ -2,6 +2,7 @@
 
 import copy
 import os
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from transformers import initialization as init
 from transformers.models.grounding_dino import modeling_grounding_dino as stock
 from transformers.utils import ModelOutput
 
-from ..common.hub import from_cache_first
+from ..common.hub import from_cache_first, no_progress_bars
 from .configuration_pfrpn import PFRPNConfig
 from .dense.head import DenseDesign, DetailDesign
 from .design import Design
@@ -22,7 +23,7 @@ from .dino.release import ReleaseDesign
 from .parts.kernels import fast_kernels
 from .parts.levels import Levels
 from .parts.predictions import Labels, Prompt
-from .sharing import complete_repository
+from .sharing import PUSH_OPTIONS, completing, push
 
 DESIGNS: dict[str, type[Design]] = {
     "release": ReleaseDesign,
@@ -31,6 +32,16 @@ DESIGNS: dict[str, type[Design]] = {
     "detail": DetailDesign,
 }
 HUB_OPTIONS = ("cache_dir", "token", "local_files_only")
+
+CUT_BOXES = (
+    "the labels were cut up on the way. On a stream, set accelerator_config={'dispatch_batches': False}. "
+    "On several GPUs, start a process for each with `accelerate launch`: DataParallel splits every label tensor"
+)
+
+
+def _are_whole(labels: Labels, images: int) -> bool:
+    counted = [label for label in labels if "box_count" in label]
+    return len(labels) == images and all(label["box_count"].tolist() == [len(label["boxes"])] for label in counted)
 
 
 @dataclass
@@ -85,6 +96,7 @@ class PFRPNForObjectDetection(stock.GroundingDinoPreTrainedModel):
     _set_gradient_checkpointing = PreTrainedModel._set_gradient_checkpointing
 
     def __init__(self, config: PFRPNConfig) -> None:
+        config.check()
         super().__init__(config)
         self.design = design = DESIGNS[config.design](config)
         self.backbone = AutoBackbone.from_config(config.backbone_config)
@@ -122,13 +134,14 @@ class PFRPNForObjectDetection(stock.GroundingDinoPreTrainedModel):
         cls, name: str, backbone_settings: dict[str, Any] | None = None, **settings: Any
     ) -> "PFRPNForObjectDetection":
         """A new model with the pretrained backbone `name` and random weights elsewhere."""
-        backbone_config = AutoConfig.from_pretrained(name, **(backbone_settings or {}))
+        backbone_config = from_cache_first(AutoConfig, name, **(backbone_settings or {}))
         model = cls(PFRPNConfig(backbone_config=backbone_config, stock_backbone=name, **settings))
         model.load_stock_backbone()
         return model
 
     def load_stock_backbone(self, **hub_options: Any) -> None:
         config = copy.deepcopy(self.config.backbone_config)
+        assert self.config.stock_backbone
         backbone = from_cache_first(
             MODEL_FOR_BACKBONE_MAPPING[type(config)],
             self.config.stock_backbone,
@@ -147,7 +160,8 @@ class PFRPNForObjectDetection(stock.GroundingDinoPreTrainedModel):
         """As in Transformers, but float32 unless a dtype is asked for, and a backbone left out is loaded by name."""
         if kwargs.get("dtype") in (None, "auto"):
             kwargs["dtype"] = kwargs.pop("torch_dtype", None) or torch.float32
-        loaded = super().from_pretrained(pretrained_model_name_or_path, *args, **kwargs)
+        with no_progress_bars():
+            loaded = super().from_pretrained(pretrained_model_name_or_path, *args, **kwargs)
         model = loaded[0] if isinstance(loaded, tuple) else loaded
         if not model.config.stores_backbone:
             model.load_stock_backbone(**{key: kwargs[key] for key in HUB_OPTIONS if key in kwargs})
@@ -155,12 +169,22 @@ class PFRPNForObjectDetection(stock.GroundingDinoPreTrainedModel):
             model.loaded_backbone = model.config.stock_backbone
         return loaded
 
-    def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
+    def save_pretrained(
+        self, save_directory: str | os.PathLike[str], is_main_process: bool = True, **options: Any
+    ) -> None:
         """Write the whole model with its backbone, its code, a model card and an image processor."""
-        kwargs["save_original_format"] = False
-        super().save_pretrained(save_directory, *args, **kwargs)
-        if kwargs.get("is_main_process", True):
-            complete_repository(self.config, Path(save_directory))
+        folder, name = Path(save_directory), options.pop("repo_id", None)
+        pushes, for_hub = (
+            options.pop("push_to_hub", False),
+            {key: options.pop(key) for key in PUSH_OPTIONS & {*options}},
+        )
+        with completing(self.config, folder, name) if is_main_process else nullcontext(), no_progress_bars():
+            super().save_pretrained(folder, is_main_process, **options | {"save_original_format": False})
+        if pushes and is_main_process:
+            push(self, name or folder.resolve().name, folder, **for_hub)
+
+    def push_to_hub(self, repo_id: str, **options: Any) -> Any:
+        return push(self, repo_id, **options)
 
     def train(self, mode: bool = True) -> Any:
         """Forget what training makes untrue: the measured recall, and that the backbone is the stock one."""
@@ -193,8 +217,8 @@ class PFRPNForObjectDetection(stock.GroundingDinoPreTrainedModel):
                 `weights` in (0, 1], how sure each box is, and `ignored_boxes`, regions that are not background.
             backbone_features: What `extract_features` gave for these pixels, to save running a frozen backbone.
         """
-        if any("box_count" in label and label["box_count"] != len(label["boxes"]) for label in labels or ()):
-            raise ValueError("boxes were cut off on the way: set accelerator_config={'dispatch_batches': False}")
+        if labels is not None and not _are_whole(labels, len(pixel_values)):
+            raise ValueError(CUT_BOXES)
         features, dtype = backbone_features or self.extract_features(pixel_values), self.embedding.dtype
         maps = [part if torch.is_autocast_enabled("cpu") else part.to(dtype) for part in features]
 
@@ -242,6 +266,3 @@ class PFRPNForObjectDetection(stock.GroundingDinoPreTrainedModel):
             steps.append(self.cascade(tokens[:, index], levels))
             tokens = torch.cat([tokens[:, :index], steps[-1][:, -1:], tokens[:, index + 1 :]], 1)
         return Prompt(tokens, torch.cat(steps, 1), router_logits)
-
-
-PFRPNForObjectDetection.register_for_auto_class("AutoModelForObjectDetection")

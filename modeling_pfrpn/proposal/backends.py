@@ -3,7 +3,6 @@
 import copy
 import importlib.util
 import logging
-import os
 import sys
 import warnings
 import zlib
@@ -19,6 +18,7 @@ from huggingface_hub import cached_assets_path
 from torch import Tensor, nn
 
 from ..common.digests import weights_digest
+from ..common.files import atomic
 
 Network = Callable[[Tensor], dict[str, Tensor]]
 """From unpadded `pixel_values` to a tensor for each of `OUTPUTS`."""
@@ -113,8 +113,8 @@ def load_backend(name: str, model: Any) -> Network:
         )
         with FileLock(f"{path}.lock"):
             if not path.exists():
-                export_onnx(_Backbone(model), path.with_suffix(".unfinished"), (height, width))
-                os.replace(path.with_suffix(".unfinished"), path)
+                with atomic(path) as draft:
+                    export_onnx(_Backbone(model), draft, (height, width))
         return ENGINES[name](path)
 
     def run(pixels: Tensor) -> dict[str, Tensor]:

@@ -1,18 +1,19 @@
-"""What both of this library's pipelines share: their inputs, their batching and their result format."""
+"""What both of this library's pipelines share: their inputs, their batching and their options' checks."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 from PIL import Image
 from transformers import Pipeline
 
+from ..boxes.detections import check_threshold
+from ..common.streams import prefetched
 from ..images.reading import LoadedImage, load_image
-
-CORNERS = ("xmin", "ymin", "xmax", "ymax")
+from ..model.sharing import push
 
 
 def _is_one_image(inputs: Any) -> bool:
@@ -20,15 +21,6 @@ def _is_one_image(inputs: Any) -> bool:
         isinstance(inputs, str | bytes | os.PathLike | Image.Image | LoadedImage | Mapping)
         or getattr(inputs, "ndim", 4) < 4
     )
-
-
-def detection(score: float, label: str, box: list[float]) -> dict[str, Any]:
-    """One entry of a result, as Transformers' object-detection pipeline gives it, but not rounded to whole pixels."""
-    return {
-        "score": score,
-        "label": label,
-        "box": {name: round(value, 3) for name, value in zip(CORNERS, box, strict=True)},
-    }
 
 
 class ImagePipeline(Pipeline):
@@ -49,8 +41,9 @@ class ImagePipeline(Pipeline):
         if unknown := options.keys() - {"local_files_only"}.union(*stages):
             raise TypeError(f"unknown option '{min(unknown)}'; choose from {sorted(set().union(*stages))}")
         for name, least in {"top_k": 1, "tile_size": 32}.items():
-            if options.get(name) is not None and options[name] < least:
-                raise ValueError(f"{name} must be at least {least}, not {options[name]}")
+            if options.get(name) is not None and not (options[name] >= least and options[name] % 1 == 0):
+                raise ValueError(f"{name} must be a whole number of at least {least}, not {options[name]}")
+        check_threshold(options.get("threshold") or 0)
         first, second, third = (
             {name: options[name] for name in names if options.get(name) is not None} for names in stages
         )
@@ -59,6 +52,11 @@ class ImagePipeline(Pipeline):
     def needed_side(self, **forward_options: Any) -> int | None:
         """The side that an image must keep when it is decoded at a reduced size; None for all its pixels."""
         raise NotImplementedError
+
+    @property
+    def usual_side(self) -> int | None:
+        """`needed_side` under the options that the pipeline was made with."""
+        return self.needed_side(**self._forward_params)
 
     def preprocess(self, image: Any, needed_side: int | None = None, timeout: float | None = None) -> LoadedImage:
         return load_image(image, needed_side, timeout)
@@ -71,15 +69,18 @@ class ImagePipeline(Pipeline):
         loading, forward, post = (
             default | given for default, given in zip(defaults, self._sanitize_parameters(**options), strict=True)
         )
-        loading["needed_side"] = self.needed_side(**forward)
         one = _is_one_image(inputs)
-        batches = self._loaded(
+        batches = prefetched(
+            partial(self.preprocess, needed_side=self.needed_side(**forward), **loading),
             [inputs] if one else inputs,
             batch_size or self._batch_size or 1,
             num_workers or self._num_workers or 1,
-            loading,
         )
-        results = (self.postprocess(output, **post) for batch in batches for output in self.run_batch(batch, **forward))
+        results = (
+            self.postprocess(output, **post)
+            for batch in batches
+            for output in self.run_batch([image.result() for _, image in batch], **forward)
+        )
         if one:
             (result,) = results
             return result
@@ -89,19 +90,12 @@ class ImagePipeline(Pipeline):
         with self.device_placement(), torch.inference_mode():
             return self._forward(images, **forward_options)
 
-    def _loaded(
-        self, inputs: Iterable[Any], batch_size: int, workers: int, options: dict[str, Any]
-    ) -> Iterator[list[LoadedImage]]:
-        """Batches of images, each decoded while the one before it is being worked on."""
-        remaining = iter(inputs)
-        with ThreadPoolExecutor(workers) as decoder:
-            upcoming = [decoder.submit(self.preprocess, item, **options) for item in islice(remaining, batch_size)]
-            while upcoming:
-                images = [future.result() for future in upcoming]
-                upcoming = [decoder.submit(self.preprocess, item, **options) for item in islice(remaining, batch_size)]
-                yield images
-
     def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:
-        """Write the proposal model and its processor as a complete repository."""
+        """Write the proposal model and this pipeline's processor as a complete repository."""
         self.model.config.preprocessing = self.image_processor.settings
+        Path(save_directory).mkdir(parents=True, exist_ok=True)
+        Path(save_directory, "preprocessor_config.json").unlink(missing_ok=True)
         self.model.save_pretrained(save_directory, **kwargs)
+
+    def push_to_hub(self, repo_id: str, **options: Any) -> Any:
+        return push(self, repo_id, **options)

@@ -1,32 +1,45 @@
 """`pipeline("object-proposal")`."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from ..boxes.detections import Detections, Result
+from ..common.streams import batched
 from ..images.reading import LoadedImage
-from ..model.image_processing_pfrpn import PFRPNImageProcessor
+from ..model.image_processing_pfrpn import PFRPNImageProcessor, box_limits
 from .backends import load_backend
-from .image_pipeline import ImagePipeline, detection
-from .tiling import merge_tiles, tile_windows
+from .image_pipeline import ImagePipeline
+from .tiling import MERGE_IOU, Window, in_image, tile_windows
 
 TILES_PER_GPU_BATCH = 8
+
+
+@dataclass
+class Proposed:
+    """An image's proposals, and the backbone's last (channel, row, column) map of the whole image."""
+
+    detections: Detections
+    features: Tensor | None = None
 
 
 class ObjectProposalPipeline(ImagePipeline):
     """Finds the objects in images, with no prompt.
 
     Options, when the pipeline is made or called:
-        top_k: The most boxes an image (100).
         threshold: The lowest score to keep (0).
-        tile_size: Also run overlapping tiles of this many pixels a side, for small objects in large images.
+        top_k: The most boxes an image. By default all that reach the threshold or, with no threshold, 100.
+        all_from: A score from which boxes are kept even past `top_k`.
+        tile_size: Run overlapping tiles of this many pixels a side, in place of those that are chosen by default.
 
     Only when it is made:
         backend: "torch", "openvino" or "onnxruntime".
     """
 
-    forward_options = ("top_k", "tile_size")
-    postprocess_options = ("threshold",)
+    forward_options = ("top_k", "threshold", "all_from", "tile_size")
 
     def __init__(self, model: Any, backend: str = "torch", **kwargs: Any) -> None:
         super().__init__(model, **(kwargs if backend == "torch" else {"device": "cpu"} | kwargs))
@@ -39,36 +52,44 @@ class ObjectProposalPipeline(ImagePipeline):
         return None if forward_options.get("tile_size") else self.image_processor.needed_side
 
     def _forward(
-        self, images: list[LoadedImage], top_k: int = 100, tile_size: int | None = None
-    ) -> list[dict[str, Tensor]]:
-        if tile_size:
-            return [self._propose_tiled(image, top_k, tile_size) for image in images]
+        self,
+        images: list[LoadedImage],
+        top_k: int | None = None,
+        threshold: float = 0.0,
+        all_from: float = torch.inf,
+        tile_size: int | None = None,
+    ) -> list[Proposed]:
+        top_k, sure = box_limits(top_k, threshold)
+        limits = top_k, min(sure, all_from)
+        proposed = self._one_pass(images, limits)
+        for image, whole in zip(images, proposed, strict=True):
+            if tile_size and (windows := tile_windows(image.size_wh, int(tile_size))):
+                joined = Detections.join([whole.detections, *self._on_tiles(image, windows, limits)])
+                whole.detections = joined.best(limits[0], MERGE_IOU, limits[1])
+            whole.detections = whole.detections[whole.detections.scores >= threshold]
+        return proposed
+
+    def _one_pass(self, images: list[LoadedImage], limits: tuple[int, float]) -> list[Proposed]:
         # Only images of one input size share a batch. Padding would change their results.
         groups: dict[tuple[int, int], list[int]] = {}
         for index, image in enumerate(images):
             groups.setdefault(self.image_processor.resized_size(image.size_wh), []).append(index)
-        results = {}
+        proposed = {}
         for indices in groups.values():
-            group = [images[index] for index in indices]
-            outputs = self._network(self.image_processor(group)["pixel_values"].to(self.device))
-            sizes = [image.size_wh[::-1] for image in group]
-            found = self.image_processor.post_process_object_detection(outputs, 0.0, sizes, top_k)
-            for row, (index, result) in enumerate(zip(indices, found, strict=True)):
-                results[index] = result | ({"features": outputs["features"][row]} if "features" in outputs else {})
-        return [results[index] for index in range(len(images))]
+            outputs = self._network(
+                self.image_processor([images[index] for index in indices])["pixel_values"].to(self.device)
+            )
+            for row, index in enumerate(indices):
+                found = self.image_processor.detections(outputs, row, images[index].size_wh, *limits)
+                proposed[index] = Proposed(found, outputs["features"][row])
+        return [proposed[index] for index in range(len(images))]
 
-    def _propose_tiled(self, image: LoadedImage, top_k: int, tile_size: int) -> dict[str, Tensor]:
-        windows = tile_windows(image.size_wh, tile_size)
-        results = self._forward([image], top_k)
-        if len(windows) == 1:
-            return results[0]
-        step = 1 if self.device.type == "cpu" else TILES_PER_GPU_BATCH
-        for start in range(1, len(windows), step):
-            tiles = [image.rgb.crop(window) for window in windows[start : start + step]]
-            found = self._forward([LoadedImage(tile, tile.size) for tile in tiles], top_k)
-            results += [{"boxes": result["boxes"], "scores": result["scores"]} for result in found]
-        return results[0] | merge_tiles(results, windows, top_k)
+    def _on_tiles(self, image: LoadedImage, windows: list[Window], limits: tuple[int, float]) -> Iterator[Detections]:
+        """Each window's boxes, in the image's pixels."""
+        for batch in batched(windows, 1 if self.device.type == "cpu" else TILES_PER_GPU_BATCH):
+            tiles = [LoadedImage(tile := image.rgb.crop(window), tile.size) for window in batch]
+            for window, proposed in zip(batch, self._one_pass(tiles, limits), strict=True):
+                yield in_image(proposed.detections, window, image.size_wh)
 
-    def postprocess(self, output: dict[str, Tensor], threshold: float = 0.0) -> list[dict[str, Any]]:
-        pairs = zip(output["scores"].tolist(), output["boxes"].tolist(), strict=True)
-        return [detection(score, "object", box) for score, box in pairs if score >= threshold]
+    def postprocess(self, output: Proposed) -> list[Result]:
+        return output.detections.to_results()

@@ -1,8 +1,7 @@
 """From a recipe to a trained model."""
 
-import json
-import shutil
-from dataclasses import asdict
+import sys
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,17 +11,19 @@ from transformers import TrainingArguments, set_seed
 
 from ..checkpoints.loading import resolve_model
 from ..common.errors import DataError
-from ..common.files import atomic
 from ..common.processes import Processes
+from ..common.written import only_run
 from ..model.configuration_pfrpn import PFRPNConfig
 from ..model.image_processing_pfrpn import PFRPNImageProcessor
 from ..model.modeling_pfrpn import PFRPNForObjectDetection
+from ..model.sharing import push
 from .feature_cache import FeatureCache
 from .optimizer import MuonWithAdamW, freeze, parameter_groups
 from .recipe import ModelRecipe, Recipe, TrainingSource
+from .run_folder import INCIDENTAL, RunFolder
 from .stream import BatchStream, Opener, fresh_samples
 from .teacher import Teacher
-from .trainer import ProposalTrainer, whole_checkpoints
+from .trainer import OneDeviceArguments, ProposalTrainer
 
 DEFAULT_ARGUMENTS = {
     "report_to": "tensorboard",
@@ -32,18 +33,6 @@ DEFAULT_ARGUMENTS = {
     "per_device_eval_batch_size": 1,
     "ddp_find_unused_parameters": True,
 }
-# Arguments that may change when a run is resumed, because the weights do not depend on them.
-INCIDENTAL = (
-    "output_dir",
-    "logging_",
-    "save_",
-    "eval_",
-    "hub_",
-    "push_to_hub",
-    "report_to",
-    "dataloader_",
-    "disable_tqdm",
-)
 
 
 def build_model(recipe: ModelRecipe) -> tuple[PFRPNForObjectDetection, PFRPNImageProcessor]:
@@ -52,6 +41,8 @@ def build_model(recipe: ModelRecipe) -> tuple[PFRPNForObjectDetection, PFRPNImag
         folder = resolve_model(recipe.start_from)
         model = PFRPNForObjectDetection.from_pretrained(folder, **recipe.config)
         processor = PFRPNImageProcessor.from_pretrained(folder).settings
+        # The weights will be the user's, and bound by the terms of their data too.
+        model.config.license = recipe.config.get("license", PFRPNConfig.license)
         if recipe.backbone:
             model = _with_backbone(model, recipe)
     elif recipe.backbone:
@@ -96,30 +87,6 @@ def _summary(recipe: Recipe) -> dict[str, Any]:
     }
 
 
-def _resume_point(recipe: Recipe, folder: Path, processes: Processes) -> Path | None:
-    """The last whole checkpoint of this very run. Half-written ones are removed."""
-    settings = asdict(recipe) | {"processes": processes.count, "cache_dir": None}
-    settings["training"] = {key: value for key, value in recipe.training.items() if not key.startswith(INCIDENTAL)}
-    settings = json.loads(json.dumps(settings))
-    # Trainer does not upload a name that starts with an underscore, and this file holds local paths.
-    record, whole = folder / "_run.json", whole_checkpoints(folder)
-    if not record.exists() and (any(folder.glob("checkpoint-*")) or (folder / "config.json").exists()):
-        raise DataError(f"{folder} holds a model that this run did not make; choose another --output_dir")
-    if record.exists() and (whole or (folder / "config.json").exists()):
-        before = json.loads(record.read_bytes())
-        if changed := [key for key in settings if before.get(key) != settings[key]]:
-            raise DataError(
-                f"{folder} holds a run with other settings ({', '.join(changed)}); choose another --output_dir"
-            )
-    processes.gather(None)
-    if processes.rank == 0:
-        for broken in set(folder.glob("checkpoint-*")) - set(whole):
-            shutil.rmtree(broken)
-        with atomic(record) as draft:
-            draft.write_text(json.dumps(settings, indent=2), encoding="utf-8")
-    return whole[-1] if whole else None
-
-
 def _openers(
     recipe: Recipe,
     sources: list[TrainingSource],
@@ -129,7 +96,9 @@ def _openers(
     processes: Processes,
 ) -> list[Opener]:
     """For each input size, what starts a source's samples. Views that are to be cached are made here."""
-    sizes = [{"height": height, "width": width} for height, width in recipe.sizes] or [processor.size]
+    # A processor that only fixes the number of pixels trains on squares, because padding would reach the backbone.
+    given = recipe.sizes or ([processor.resized_size((1, 1))] if "max_pixels" in processor.size else [])
+    sizes = [{"height": height, "width": width} for height, width in given] or [processor.size]
     processors = [PFRPNImageProcessor(**processor.settings | {"size": size}) for size in sizes]
     fixed = "height" in sizes[0]
     if not fixed and any(source.augmentation.mosaic for source in sources):
@@ -156,8 +125,7 @@ def _openers(
     return [partial(cache.samples, seed=arguments.seed) for cache in caches]
 
 
-def build_trainer(recipe: Recipe) -> tuple[ProposalTrainer, Path | None]:
-    """A trainer that is ready to start, and the checkpoint that it should resume from."""
+def _arguments(recipe: Recipe) -> TrainingArguments:
     if "output_dir" not in recipe.training or recipe.training.get("max_steps", 0) <= 0:
         raise DataError("a run needs --output_dir and, as a stream has no length, max_steps")
     scored = {
@@ -167,13 +135,18 @@ def build_trainer(recipe: Recipe) -> tuple[ProposalTrainer, Path | None]:
     }
     unscored = {"eval_strategy": "no", "load_best_model_at_end": False}
     given = DEFAULT_ARGUMENTS | {"use_cpu": not torch.accelerator.is_available()}
-    arguments = TrainingArguments(
+    return OneDeviceArguments(
         **(given | scored | recipe.training if recipe.validation else given | recipe.training | unscored)
     )
+
+
+def build_trainer(recipe: Recipe) -> tuple[ProposalTrainer, RunFolder]:
+    """A trainer that is ready to start, and its folder, which knows the checkpoint to resume from."""
+    arguments = _arguments(recipe)
     processes = Processes.join()
     if arguments.world_size != processes.count:
         raise DataError(f"{processes.count} processes started, but Trainer sees {arguments.world_size}")
-    checkpoint = _resume_point(recipe, Path(arguments.output_dir), processes)
+    folder = RunFolder(recipe, processes)
     set_seed(arguments.seed)
     model, processor = build_model(recipe.model)
     model.config.training_summary = _summary(recipe)
@@ -183,7 +156,7 @@ def build_trainer(recipe: Recipe) -> tuple[ProposalTrainer, Path | None]:
 
     sources = [source for source in recipe.train if source.weight > 0]
     openers = _openers(recipe, sources, model, processor, arguments, processes)
-    steps_done = int(checkpoint.name.split("-")[1]) if checkpoint else 0
+    steps_done = int(folder.checkpoint.name.split("-")[1]) if folder.checkpoint else 0
     stream = BatchStream(
         sources,
         openers,
@@ -205,16 +178,24 @@ def build_trainer(recipe: Recipe) -> tuple[ProposalTrainer, Path | None]:
         processing_class=processor,
         optimizers=(optimizer, None),
     )
-    return trainer, checkpoint
+    return trainer, folder
 
 
 def train(recipe: Recipe) -> ProposalTrainer:
     """Run the recipe, or what is left of it, and save the model in its `output_dir`."""
-    trainer, checkpoint = build_trainer(recipe)
-    trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
-    if recipe.validation and (
-        trainer.args.load_best_model_at_end or "recall" not in trainer.model.config.training_summary
-    ):
-        trainer.evaluate()
-    trainer.save_model()
+    path, rank = Path(_arguments(recipe).output_dir), Processes.join().rank
+    with nullcontext() if rank else only_run(path / ".run.lock", path):
+        trainer, folder = build_trainer(recipe)
+        if folder.finished:
+            print(f"pfrpn: the run in {path} has finished already", file=sys.stderr)
+        else:
+            trainer.train(resume_from_checkpoint=folder.checkpoint and str(folder.checkpoint))
+            summary = trainer.model.config.training_summary
+            if recipe.validation and (trainer.args.load_best_model_at_end or "recall" not in summary):
+                trainer.evaluate()
+            trainer.save_model()
+            folder.record(finished=True)
+    if trainer.args.push_to_hub and not rank:
+        saved = PFRPNForObjectDetection.from_pretrained(path)
+        push(saved, trainer.hub_model_id, path, revision=trainer.args.hub_revision)
     return trainer

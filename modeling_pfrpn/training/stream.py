@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, count, islice
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -55,15 +54,6 @@ def _draw(records: Sequence[Record], source: TrainingSource, processor: PFRPNIma
 
 def fresh_samples(source: TrainingSource, processor: PFRPNImageProcessor, seed: int) -> Iterator[Pending]:
     """Pass after pass over the source, each in a new order."""
-    if source.format == "auto" and source.resolved_format == "images":
-        unread = (
-            file for file in Path(source.path).rglob("*") if file.suffix.lower() in (".json", ".txt", ".xml", ".csv")
-        )
-        if file := next(unread, None):
-            raise DataError(
-                f"{source.path} would be taught as images with no objects, but holds {file.name}. "
-                "Name the annotation file as the path, or set the format"
-            )
     recent: deque[Record] = deque(maxlen=RECORDS_PER_VIEW)
     for epoch in count():
         for index, record in enumerate(source.records(_seed(seed, source.seed, epoch))):

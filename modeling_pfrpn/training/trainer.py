@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
-from transformers import Trainer, TrainerControl
+from transformers import Trainer, TrainerCallback, TrainerControl, TrainingArguments
 from transformers.trainer import TRAINING_ARGS_NAME
 
 from ..common.processes import Processes
 from ..data.sources import Source
 from ..evaluation.scoring import score_source
-from ..model.sharing import complete_repository
+from ..model.sharing import write_card
 from ..proposal.pipeline_pfrpn import ObjectProposalPipeline
 from .stream import BatchStream
 
@@ -29,6 +29,31 @@ def whole_checkpoints(folder: Path) -> list[Path]:
     )
 
 
+class OneDeviceArguments(TrainingArguments):
+    """One GPU a process. Given several, Trainer would use DataParallel, which splits every label tensor."""
+
+    @property
+    def n_gpu(self) -> int:
+        return min(super().n_gpu, 1)
+
+
+class _MarkWhole(TrainerCallback):
+    """Marks a checkpoint once every process has saved its part, and only then removes the older ones."""
+
+    def __init__(self, kept: int | None) -> None:
+        self.kept = kept
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        Processes.join().gather(None)
+        if args.should_save:
+            folder = Path(args.output_dir)
+            (folder / f"checkpoint-{state.global_step}" / WHOLE).touch()
+            for old in whole_checkpoints(folder)[: -self.kept if self.kept else 0]:
+                if old.name != f"checkpoint-{state.best_global_step}":
+                    (old / WHOLE).unlink()
+                    shutil.rmtree(old)
+
+
 class ProposalTrainer(Trainer):
     """Takes a `BatchStream` as `train_dataset` and a `Source` as `eval_dataset`."""
 
@@ -41,7 +66,8 @@ class ProposalTrainer(Trainer):
         self._terms: dict[str, list[Tensor]] = defaultdict(list)
         # The stream finds its own place on resuming, and old checkpoints go only once a new one is whole.
         self.args.ignore_data_skip = True
-        self._checkpoints_kept, self.args.save_total_limit = self.args.save_total_limit, None
+        self.add_callback(_MarkWhole(self.args.save_total_limit))
+        self.args.save_total_limit = None
 
     def get_train_dataloader(self) -> DataLoader[dict[str, Any]]:
         """A plain loader. Accelerate's would slice every label tensor to the batch size."""
@@ -87,23 +113,13 @@ class ProposalTrainer(Trainer):
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
 
-    def _save_checkpoint(self, model: nn.Module, trial: Any) -> None:
-        super()._save_checkpoint(model, trial)
-        self.accelerator.wait_for_everyone()
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        """Leave out the pickled arguments, which hold local paths. Pushing is left to the caller."""
+        super().save_model(output_dir, True)
         if self.args.should_save:
-            folder = Path(self.args.output_dir)
-            (folder / f"checkpoint-{self.state.global_step}" / WHOLE).touch()
-            for old in whole_checkpoints(folder)[: -self._checkpoints_kept if self._checkpoints_kept else 0]:
-                if old.name != f"checkpoint-{self.state.best_global_step}":
-                    (old / WHOLE).unlink()
-                    shutil.rmtree(old)
-
-    def _save(self, output_dir: str | None = None, state_dict: dict[str, Tensor] | None = None) -> None:
-        """Leave out the pickled arguments, which hold local paths and would be pushed."""
-        super()._save(output_dir, state_dict)
-        Path(output_dir or self.args.output_dir, TRAINING_ARGS_NAME).unlink(missing_ok=True)
+            Path(output_dir or self.args.output_dir, TRAINING_ARGS_NAME).unlink(missing_ok=True)
 
     def create_model_card(self, *_: Any, **__: Any) -> None:
         """Keep the model's own card, which Trainer would replace when it pushes."""
         if self.is_world_process_zero():
-            complete_repository(self.model.config, Path(self.args.output_dir))
+            write_card(self.model.config, Path(self.args.output_dir), self.hub_model_id)

@@ -4,36 +4,28 @@ import glob
 import hashlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import datasets
+from datasets.utils.file_utils import xopen
 
 from ...common.errors import DataError
+from ..description import SourceDescription
 from ..records import Record
-
-if TYPE_CHECKING:
-    from ..sources import Source
+from ..splits import in_split, splits_of
+from .rows import RowReader
 
 SHUFFLE_BUFFER = 256
 # A shuffled stream waits this long after every pass, five seconds by default, which would idle a small source.
 datasets.config.SLEEP_TIME_ON_THREADS_SHUTDOWN = 0.5
 
 
-def _open(source: "Source") -> datasets.IterableDataset:
+def _open(source: SourceDescription) -> datasets.IterableDataset:
     path = Path(source.path)
     if "://" in source.path:
         files = [source.path]
-    elif path.is_dir():
-        found = [file.relative_to(path) for file in sorted(path.rglob("*.parquet"))]
-        split = source.split or "train"
-        chosen = [file for file in found if any(part.startswith(split) for part in file.parts)]
-        if source.split and not chosen:
-            raise DataError(f"{path}: no Parquet file of the split '{split}'")
-        files = [glob.escape(str(path / file)) for file in chosen or found]
-    elif source.path.endswith(".parquet"):
-        files = [glob.escape(file) for file in ([source.path] if path.exists() else sorted(glob.glob(source.path)))]
-        if not files:
-            raise DataError(f"{path}: no such file")
+    elif path.is_dir() or source.path.endswith(".parquet"):
+        files = [glob.escape(str(file)) for file in parquet_files(source)]
     else:
         try:
             return datasets.load_dataset(source.path, source.name, split=source.split or "train", streaming=True)
@@ -42,61 +34,59 @@ def _open(source: "Source") -> datasets.IterableDataset:
     return datasets.load_dataset("parquet", data_files=files, split="train", streaming=True)
 
 
-def _lookup(row: Any, column: str) -> Any:
-    """The value at a dotted path, through a dict of lists or a list of dicts; None where there is none."""
-    for key in column.split("."):
-        if isinstance(row, list):
-            row = [item.get(key) for item in row]
-        else:
-            row = getattr(row, "feature", row)
-            row = row.get(key) if isinstance(row, dict) else None
-    return row
+def parquet_files(source: SourceDescription) -> list[Path]:
+    """The files on this machine that the source reads. A remote source has none."""
+    path, split = Path(source.path), source.split or "train"
+    if path.is_dir():
+        found = [file.relative_to(path) for file in sorted(path.rglob("[!.]*.parquet"))]
+        chosen = [file for file in found if any(part.startswith(split) for part in file.parts)]
+        return [
+            path / file for file in chosen or in_split(found, lambda file: splits_of(file, True), source.split, path)
+        ]
+    if "://" in source.path or not source.path.endswith(".parquet"):
+        return []
+    files = [path] if path.exists() else [Path(file) for file in sorted(glob.glob(source.path))]
+    if not files:
+        raise DataError(f"{path}: no such file")
+    if source.split:
+        return in_split(files, lambda file: splits_of(Path(*file.parts[-2:]), True), source.split, path)
+    return files
 
 
-def has_column(source: "Source", column: str) -> bool:
-    features = _open(source).features
-    return not features or _lookup(features, column) is not None
+def first_row(source: SourceDescription) -> dict[str, Any]:
+    return next(iter(_open(source).decode(False)), {})
 
 
-def stream_records(source: "Source", shuffle_seed: int | None = None) -> Iterator[Record]:
+def _image(cell: dict[str, Any] | None, source: SourceDescription) -> bytes | str:
+    """The file's bytes, or its path on this machine. Either is the same on every pass."""
+    if cell is None or cell["bytes"]:
+        return cell["bytes"] if cell else b""
+    if "://" in cell["path"]:
+        with xopen(cell["path"], "rb", download_config=datasets.DownloadConfig()) as file:
+            return file.read()
+    folder = Path(source.images or (source.path if Path(source.path).is_dir() else Path(source.path).parent))
+    return str(folder / cell["path"]) if (folder / cell["path"]).exists() else cell["path"]
+
+
+def stream_records(source: SourceDescription, shuffle_seed: int | None = None) -> Iterator[Record]:
     """One pass over the rows. Images stay encoded."""
     rows = _open(source)
-    features = rows.features or {}
-    for column in filter(None, (source.image_column, source.boxes_column)):
-        if features and _lookup(features, column) is None:
-            raise DataError(
-                f"{source.path}: no column '{column}' among {list(features)}. "
-                "Set image_column and boxes_column; boxes_column is null for images without boxes"
-            )
-    category = _lookup(features, source.category_column)
-    names = getattr(getattr(category, "feature", category), "names", None)
+    columns = rows.features or first_row(source)
+    if source.image_column not in columns:
+        raise DataError(f"{source.path}: no column '{source.image_column}' among {list(columns)}. Set image_column")
+    read = RowReader(source, columns)
     rows = rows.cast_column(source.image_column, datasets.Image(decode=False))
     if shuffle_seed is not None:
         rows = rows.shuffle(seed=shuffle_seed, buffer_size=SHUFFLE_BUFFER)
     for row in rows:
-        image = row[source.image_column]["bytes"] or row[source.image_column]["path"]
-        if isinstance(image, str):
-            image = (
-                {"path": image} if Path(image).exists() else datasets.Image().decode_example(row[source.image_column])
-            )
-        identifier = row.get(source.id_column)
+        image, identifier = _image(row[source.image_column], source), row.get(source.id_column)
         if identifier is None:
             # A row's position changes with the shuffle; its content does not.
-            identifier = row[source.image_column]["path"] if not isinstance(image, bytes) else _digest(image)
-        record = Record(str(identifier), image, source.path, box_format=source.box_format, normalized=source.normalized)
-        if source.boxes_column:
-            record.boxes = _lookup(row, source.boxes_column) or []
-            labels = _lookup(row, source.category_column) or []
-            record.labels = [names[label] if names else str(label) for label in labels if label is not None]
-            record.crowd = [bool(flag) for flag in _lookup(row, source.crowd_column) or []]
-            record.confidence = [1.0 if value is None else value for value in _lookup(row, "objects.confidence") or []]
-            record.model_labelled = [bool(flag) for flag in _lookup(row, "objects.model_labelled") or []]
-            record.masks = _lookup(row, "objects.mask") or []
-            record.areas = _lookup(row, "objects.area") or []
-            if row.get("width") and row.get("height"):
-                record.size_wh = (row["width"], row["height"])
-        yield record
+            cell = row[source.image_column] or {"bytes": b""}
+            identifier = cell["path"] if cell["bytes"] is None else hashlib.sha256(cell["bytes"]).hexdigest()[:16]
+        yield read(row, identifier, image)
 
 
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
+def declared_classes(source: SourceDescription) -> list[str]:
+    features = _open(source).features
+    return RowReader(source, features).class_names if features else []

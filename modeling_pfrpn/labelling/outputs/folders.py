@@ -1,152 +1,131 @@
-"""Results as files in a folder: drawings, crops, or a YOLO data set."""
+"""Results as files in a folder, a few for each image: drawings and crops."""
 
-import json
 import math
-import re
-import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+import os
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
 
-from PIL import ExifTags, Image
-
-from ...common.digests import fingerprint
+from ...boxes.detections import CORNERS, confident
+from ...common.digests import file_digest, fingerprint
 from ...common.errors import DataError
-from ...common.files import atomic
-from ...common.settings import read_yaml
+from ...common.files import plain_name
+from ...common.written import WrittenFiles
 from ...images.reading import load_image
-from .drawing import confident, draw
+from .drawing import draw
 from .tables import Row
 
 
-def plain_name(text: str) -> str:
-    """A name that is one safe path component on any system."""
-    return re.sub(r"[^\w\- ]", "_", text).encode()[-120:].decode(errors="ignore").strip() or "_"
+@dataclass(frozen=True)
+class Subject:
+    """An input image. Its `key` stays when the file is moved, and changes when another takes its name."""
+
+    path: Path
+    stem: str
+    digest: str
+    key: str
+
+
+def subjects_of(names: dict[str, Path]) -> dict[str, Subject]:
+    """By their names in the results. A file that cannot be opened is left for the job to name."""
+    subjects, copies = {}, Counter[tuple[str, str]]()
+    for name, path in names.items():
+        digest = file_digest(path) if os.access(path, os.R_OK) else ""
+        copies[path.name, digest] += 1
+        stem = plain_name(name.removesuffix(PurePosixPath(name).suffix))
+        subjects[name] = Subject(path, stem, digest, fingerprint([path.name, digest, copies[path.name, digest]]))
+    return subjects
 
 
 class OutputFolder:
-    """Keeps a list of the files that it wrote, and for which image, so that it never replaces any other file."""
+    """Replaces a file only while it is what pfrpn wrote there for the same image, unless told to `overwrite`."""
 
-    def __init__(self, root: Path, classes: Sequence[str] = ()) -> None:
-        if root.exists() and not root.is_dir():
-            raise DataError(f"{root} is a file, not a folder")
-        self.root, self.classes = root, classes
-        self._list = root / ".pfrpn-files"
-        self._owners: dict[str, str] = {}
-        self._earlier: dict[str, set[str]] = {}
-        for line in self._list.read_text(encoding="utf-8").split("\n") if self._list.exists() else ():
-            owner, _, name = line.partition(" ")
-            if name and not Path(name).is_absolute() and ".." not in Path(name).parts:
-                self._owners[name] = owner
-        for name, owner in self._owners.items():
-            self._earlier.setdefault(owner, set()).add(name)
+    KIND = ""
 
-    def own_files(self) -> set[Path]:
-        return {(self.root / name).resolve() for name in self._owners}
+    def __init__(self, written: WrittenFiles, classes: Sequence[str], overwrite: bool = False) -> None:
+        self.written, self.root, self.classes, self.overwrite = written, written.root, list(classes), overwrite
+        self._files: dict[str, set[Path]] = defaultdict(set)
+        for entry in written.entries.values():
+            self._files[entry.owner].add(self.root / entry.file)
+        if not overwrite and any(
+            not entry.digests and (self.root / name).exists() for name, entry in written.entries.items()
+        ):
+            raise DataError(
+                f"{self.root} holds files from pfrpn 0.1.0, which cannot be checked for changes, so they are kept; "
+                "choose another folder, or pass --overwrite once"
+            )
 
-    def write(self, image: Path, row: Row) -> None:
+    def _earlier(self, subject: Subject, kind: str | None = None) -> list[Path]:
+        return sorted(filter(os.path.lexists, self._files.get(f"{kind or self.KIND} {subject.key}", ())))
+
+    def kept(self, subject: Subject) -> list[Path]:
+        """The files of this image that a person has made or changed. While there are any, it is passed over."""
+        return [] if self.overwrite else [path for path in self._earlier(subject) if not self.written.is_ours(path)]
+
+    def write(self, subject: Subject, row: Row) -> None:
         """Write one image's files in place of those that an earlier run wrote for it."""
-        self._owner = fingerprint([type(self).__name__, str(image.resolve())])
-        for name in self._earlier.pop(self._owner, ()):
-            (self.root / name).unlink(missing_ok=True)
-        self._write(image, row, plain_name(row["file_name"].rpartition(".")[0] or row["file_name"]))
-
-    def _write(self, image: Path, row: Row, stem: str) -> None:
         raise NotImplementedError
 
-    def _free(self, stem: str, *patterns: str) -> str:
-        """The stem, or a longer one, such that no pattern with it names an existing file."""
-        while any((self.root / pattern.format(stem)).exists() for pattern in patterns):
-            stem = f"{stem}-{self._owner[:6]}"
+    def start(self) -> None:
+        """Write what must come before any image's files."""
+
+    def finish(self) -> None:
+        """Write what follows from all of them."""
+
+    def _is_vacant(self, path: Path) -> bool:
+        """A file from release 0.1.0 gives way, as its image is not known."""
+        entry = self.written.entries.get(self.written.name(path))
+        return not os.path.lexists(path) or (entry is not None and not entry.digests)
+
+    def _free_stem(self, subject: Subject, stem: str, *patterns: str) -> str:
+        """The stem, or a longer one, such that no pattern with it names a file of someone else or of another image."""
+        own = self._earlier(subject)
+        while not all(
+            path in own or self._is_vacant(path) for path in (self.root / name.format(stem) for name in patterns)
+        ):
+            stem = f"{stem}-{subject.key[:6]}"
         return stem
 
-    @contextmanager
-    def _creating(self, name: str) -> Iterator[Path]:
-        with atomic(self.root / name) as draft:
-            if self._owners.get(name) != self._owner:
-                self._owners[name] = self._owner
-                with self._list.open("a", encoding="utf-8") as listing:
-                    listing.write(f"\n{self._owner} {name}")
-            yield draft
+    def _creating(self, subject: Subject, path: Path, kind: str | None = None) -> AbstractContextManager[Path]:
+        return self.written.creating(path, f"{kind or self.KIND} {subject.key}", subject.path)
 
 
 class Drawings(OutputFolder):
     """`threshold` picks the confident boxes among the results; None draws them all."""
 
-    def __init__(self, root: Path, classes: Sequence[str], threshold: float | None) -> None:
-        super().__init__(root, classes)
-        self.threshold = threshold
+    KIND = "drawing"
+    threshold: float | None = None
 
-    def _write(self, image: Path, row: Row, stem: str) -> None:
+    def write(self, subject: Subject, row: Row) -> None:
         results = row["objects"] if self.threshold is None else confident(row["objects"], self.threshold)
-        with self._creating(f"{self._free(stem, '{}.jpg')}.jpg") as draft:
-            draw(image, results, self.classes).save(draft, "JPEG", quality=90)
+        earlier = self._earlier(subject)
+        path = earlier[0] if earlier else self.root / f"{self._free_stem(subject, subject.stem, '{}.jpg')}.jpg"
+        with self._creating(subject, path) as draft:
+            draw(subject.path, results, self.classes).save(draft, "JPEG", quality=90)
 
 
 class Crops(OutputFolder):
     """One folder a class, with each box cut from the full-size image."""
 
-    def _write(self, image: Path, row: Row, stem: str) -> None:
-        image = load_image(image).rgb if row["objects"] else None
+    KIND = "crop"
+
+    def _folder(self, label: str) -> str:
+        """The class's name, with a suffix if some system would refuse it or take it for another's."""
+        alike = sum(name.casefold() == label.casefold() for name in self.classes)
+        return label if plain_name(label) == label and alike < 2 else f"{plain_name(label)}-{fingerprint(label)[:6]}"
+
+    def write(self, subject: Subject, row: Row) -> None:
+        stale = set(self._earlier(subject))
+        image = load_image(subject.path).rgb if row["objects"] else None
         for number, result in enumerate(row["objects"], 1):
             assert image is not None
-            label = result["label"]
-            folder = label if plain_name(label) == label else f"{plain_name(label)}-{fingerprint(label)[:6]}"
-            left, top, right, bottom = result["box"].values()
-            with self._creating(self._free(f"{folder}/{stem}_{number}", "{}.png") + ".png") as draft:
-                crop = image.crop(
-                    (int(left), int(top), max(math.ceil(right), int(left) + 1), max(math.ceil(bottom), int(top) + 1))
-                )
-                crop.save(draft, "PNG", compress_level=1)
-
-
-class YoloFolder(OutputFolder):
-    """`images/`, `labels/` and `data.yaml`. An image that other tools might read differently is saved upright."""
-
-    def __init__(self, root: Path, classes: Sequence[str]) -> None:
-        super().__init__(root, classes)
-        self._described = root / "data.yaml"
-        if self._described.exists() and not (
-            self._list.exists() and read_yaml(self._described).get("names") == list(classes)
-        ):
-            raise DataError(f"{root} already holds another data set; choose another folder")
-
-    def _write(self, image: Path, row: Row, stem: str) -> None:
-        suffix = _plain_suffix(image)
-        stem = self._free(stem, "labels/{}.txt", "images/{}.jpg", "images/{}.png")
-        lines = []
-        for result in row["objects"]:
-            left, top, right, bottom = (
-                value / row[side] for value, side in zip(result["box"].values(), ("width", "height") * 2, strict=True)
-            )
-            numbers = ((left + right) / 2, (top + bottom) / 2, right - left, bottom - top)
-            lines.append(
-                " ".join([str(self.classes.index(result["label"])), *(f"{number:.6f}" for number in numbers)]) + "\n"
-            )
-        # The labels go first: an image without them would pass for one with no objects.
-        with self._creating(f"labels/{stem}.txt") as draft:
-            draft.write_text("".join(lines), encoding="utf-8")
-        photograph = image.suffix.lower() in (".jpg", ".jpeg")
-        with self._creating(f"images/{stem}{suffix or ('.jpg' if photograph else '.png')}") as draft:
-            if suffix:
-                shutil.copyfile(image, draft)
-            else:
-                load_image(image).rgb.save(draft, "JPEG" if photograph else "PNG", quality=95, compress_level=1)
-        if not self._described.exists():
-            with atomic(self._described) as draft:
-                names = json.dumps(list(self.classes), ensure_ascii=False)
-                draft.write_text(
-                    f"# Model-labelled by pfrpn\ntrain: images\nval: images\nnc: {len(self.classes)}\nnames: {names}\n",
-                    encoding="utf-8",
-                )
-
-
-def _plain_suffix(image: Path) -> str | None:
-    """ ".jpg" for an upright colour JPEG, which every tool reads alike and which is copied as it is."""
-    if image.suffix.lower() not in (".jpg", ".jpeg"):
-        return None
-    with Image.open(image) as image:
-        plain = (
-            image.format == "JPEG" and image.mode == "RGB" and image.getexif().get(ExifTags.Base.Orientation, 1) == 1
-        )
-    return ".jpg" if plain else None
+            stem = self._free_stem(subject, f"{self._folder(result['label'])}/{subject.stem}_{number}", "{}.png")
+            left, top, right, bottom = (result["box"][key] for key in CORNERS)
+            box = (int(left), int(top), max(math.ceil(right), int(left) + 1), max(math.ceil(bottom), int(top) + 1))
+            with self._creating(subject, path := self.root / f"{stem}.png") as draft:
+                image.crop(box).save(draft, "PNG", compress_level=1)
+            stale.discard(path)
+        for path in stale:
+            path.unlink()

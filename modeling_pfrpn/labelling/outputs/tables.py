@@ -1,8 +1,11 @@
 """Results as JSON lines or as a COCO file. Both are written an image at a time."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, TextIO
+
+from ...boxes.detections import CORNERS, Result
+from ...boxes.masks import mask_area
 
 Row = dict[str, Any]
 """One image: `file_name`, `width`, `height`, and `objects` in the pipelines' result format."""
@@ -16,27 +19,25 @@ def write_lines(file: TextIO, rows: Iterable[Row]) -> None:
         file.flush()
 
 
-def _annotation(result: dict[str, Any]) -> dict[str, Any]:
-    left, top, right, bottom = result["box"].values()
+def _annotation(result: Result) -> dict[str, Any]:
+    left, top, right, bottom = (result["box"][key] for key in CORNERS)
     width, height = round(right - left, 3), round(bottom - top, 3)
-    mask = {"segmentation": result["mask"]} if "mask" in result else {}
-    return {
+    entry = {
         "bbox": [left, top, width, height],
         "area": round(width * height, 3),
         "iscrowd": 0,
         "score": result["score"],
-        **mask,
     }
+    return entry | ({"area": mask_area(result["mask"]), "segmentation": result["mask"]} if "mask" in result else {})
 
 
 def write_coco(
-    file: TextIO, rows: Callable[[], Iterable[Row]], classes: Sequence[str], image_root: str | None = None
+    file: TextIO, rows: Callable[[], Iterable[Row]], ids: dict[str, int], image_root: str | None = None
 ) -> None:
     """`rows` is called twice. `image_root` leads from the file to the folder that its file names start in."""
-    ids = {name: number for number, name in enumerate(classes, 1)}
     results = ((image, result) for image, row in enumerate(rows(), 1) for result in row["objects"])
     sections = {
-        "categories": ({"id": number, "name": name} for name, number in ids.items()),
+        "categories": ({"id": number, "name": name, "supercategory": ""} for name, number in ids.items()),
         "images": (
             {"id": number, **{key: row[key] for key in ("file_name", "width", "height")}}
             for number, row in enumerate(rows(), 1)

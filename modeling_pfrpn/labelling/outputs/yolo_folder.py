@@ -1,0 +1,180 @@
+"""Results as a YOLO data set: a new one, or more labels for one that exists."""
+
+import io
+import shutil
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from PIL import ExifTags, Image
+from ruamel.yaml import YAML
+
+from ...boxes.detections import Detections
+from ...boxes.ops import xyxy_to_cxcywh
+from ...common.digests import file_digest, fingerprint
+from ...common.errors import DataError
+from ...common.files import atomic
+from ...common.written import WrittenFiles
+from ...data.readers.listing import Listing
+from ...data.readers.yolo import YoloSet, label_file
+from ...images.reading import load_image
+from .folders import OutputFolder, Subject
+from .tables import Row
+
+HEADER = "# Model-labelled by pfrpn. To validate, add `val:` with other images, or run with --val-share.\n"
+LISTS = {"train": "train.txt", "val": "val.txt"}
+
+
+class YoloFolder(OutputFolder):
+    """`images/`, `labels/` and `data.yaml`, or the places and class numbers of the set that is there already."""
+
+    KIND = "labels"
+
+    def __init__(
+        self, written: WrittenFiles, classes: Sequence[str], overwrite: bool = False, val_share: float | None = None
+    ) -> None:
+        super().__init__(written, classes, overwrite)
+        self._set = existing = YoloSet(Listing(self.root), look_above=False)
+        self._described = existing.described_by or self.root / "data.yaml"
+        entry = written.entries.get(written.name(self._described))
+        self._is_own = not existing.described_by or entry is not None or self._is_from_0_1_0()
+        self.val_share = val_share or (existing.description.get("val_share") if self._is_own else None)
+        images = existing.listing.images
+        labelled = [image for image in images if label_file(image).exists()]
+        names = existing.names or {int(name): name for image in labelled for name in existing.record(image).labels}
+        self._added = [name for name in classes if name not in names.values()]
+        self.names = names | dict(enumerate(self._added, max(names, default=-1) + 1))
+        self._folder = self._place_for_images(labelled)
+        places = {self._folder, *(image.parent for image in labelled)}
+        self._members = {image.resolve(): image for image in images if not places.isdisjoint(image.parents)}
+        self._by_size: dict[int, list[Path]] = defaultdict(list)
+        for image in self._members.values():
+            self._by_size[image.stat().st_size].append(image)
+        self._stems = {image.with_suffix("") for image in self._members.values()}
+        self._rewritten = [self._described] if self._added or val_share or self._is_from_0_1_0() else []
+        self._rewritten += existing.name_files if self._added else []
+        self._check(val_share)
+
+    def _is_from_0_1_0(self) -> bool:
+        return self._described.exists() and self._described.read_bytes().startswith(b"# Model-labelled by pfrpn\n")
+
+    def _place_for_images(self, labelled: list[Path]) -> Path:
+        stated = [] if self._is_own else self._set.places(None)
+        if stated and stated[0].is_dir() and stated[0].resolve().is_relative_to(self.root.resolve()):
+            return stated[0]
+        training = self._set.images(None) if labelled and not (self.root / "images").is_dir() else []
+        usual = (self.root / "images/train", *(image.parent for image in training[:1]), self.root / "images")
+        return next((folder for folder in usual if folder.is_dir() and labelled), usual[-1])
+
+    def _check(self, val_share: float | None) -> None:
+        if val_share and not self._is_own:
+            raise DataError(f"{self._described} sets its own splits; leave out --val-share")
+        lists = [self.root / name for name in LISTS.values()] if self.val_share else []
+        for file in () if self.overwrite else (*self._rewritten, *lists):
+            if not self.written.is_free(file):
+                need = f"has no class {', '.join(map(repr, self._added))}" if self._added else "would have to change"
+                raise DataError(
+                    f"{file} {need}, and is not as pfrpn wrote it; choose another folder, or pass --overwrite"
+                )
+
+    def _in_set(self, subject: Subject) -> Path | None:
+        """The image itself if it is part of the set, or else a copy of it that is."""
+        if member := self._members.get(subject.path.resolve()):
+            return member
+        copies = [
+            image
+            for image in self._by_size.get(subject.path.stat().st_size if subject.digest else -1, ())
+            if self.written.name(image) not in self.written.entries and file_digest(image) == subject.digest
+        ]
+        return next(iter(self._earlier(subject, "copy") + copies), None)
+
+    def kept(self, subject: Subject) -> list[Path]:
+        image = self._in_set(subject)
+        if self.overwrite:
+            return []
+        if image is None:
+            return super().kept(subject)
+        files = [label_file(image), *self._earlier(subject, "copy")]
+        return [file for file in files if not self.written.is_free(file)]
+
+    def write(self, subject: Subject, row: Row) -> None:
+        image = self._in_set(subject)
+        copied = image is None or (image in self._earlier(subject, "copy") and not self.written.is_ours(image))
+        image = image or self._new_place(subject)
+        found = Detections.from_results(row["objects"])
+        boxes = xyxy_to_cxcywh(found.boxes / found.boxes.new_tensor([row["width"], row["height"]] * 2))
+        numbers = {name: number for number, name in reversed(self.names.items())}
+        lines = [
+            " ".join([str(numbers[name]), *(f"{value:.6f}" for value in box)]) + "\n"
+            for name, box in zip(found.names, boxes.tolist(), strict=True)
+        ]
+        # The labels go first: an image without them would pass for one with no objects.
+        with self._creating(subject, self._label_file(image)) as draft:
+            draft.write_bytes("".join(lines).encode())
+        if copied:
+            with self._creating(subject, image, "copy") as draft:
+                _copy_plainly(subject.path, draft)
+
+    def _label_file(self, image: Path) -> Path:
+        flat = image.with_suffix(".txt").exists() or "images" not in image.relative_to(self.root).parts
+        return image.with_suffix(".txt") if flat and not label_file(image).exists() else label_file(image)
+
+    def _new_place(self, subject: Subject) -> Path:
+        suffix, stem = ".jpg" if _is_jpeg(subject.path) else ".png", subject.stem
+        while True:
+            image = self._folder / f"{stem}{suffix}"
+            labels = self._label_file(image)
+            vacant = self._is_vacant(image) and (self._is_vacant(labels) or labels in self._earlier(subject))
+            if vacant and (image.exists() or image.with_suffix("") not in self._stems):
+                self._stems.add(image.with_suffix(""))
+                return image
+            stem = f"{stem}-{subject.key[:6]}"
+
+    def start(self) -> None:
+        """Write the class names. It comes before any label that uses them."""
+        names = list(self.names.values()) if list(self.names) == list(range(len(self.names))) else self.names
+        for file in set(self._rewritten) - {self._described}:
+            lines = (self.names.get(number, "") for number in range(max(self.names) + 1))
+            self._write_text(file, "".join(f"{' '.join(line.split())}\n" for line in lines))
+        if self._described in self._rewritten or not self._described.exists():
+            yaml, text = YAML(), io.StringIO()
+            if self._described.exists() and not self._is_from_0_1_0():
+                content = yaml.load(self._described)
+            else:
+                content = yaml.load(f"{HEADER}train: images")
+                content["train"] = self.written.name(self._folder)
+            content.update({"nc": max(self.names) + 1, "names": names})
+            content.update(LISTS | {"val_share": self.val_share} if self.val_share else {})
+            # Other tools read YAML 1.1, in which a class named `no` or `on` needs its quotes.
+            yaml.version = (1, 1)
+            yaml.dump(content, text)
+            self._write_text(self._described, text.getvalue().removeprefix("%YAML 1.1\n---\n"))
+
+    def finish(self) -> None:
+        """List the images for training and for validation. An image keeps its side as the set grows."""
+        if self.val_share:
+            names = [self.written.name(image) for image in Listing(self._folder).images]
+            held_out = {name for name in names if int(fingerprint(name), 16) < self.val_share * 16**16}
+            for split, file in LISTS.items():
+                listed = (name for name in names if (name in held_out) == (split == "val"))
+                self._write_text(self.root / file, "".join(f"./{name}\n" for name in listed))
+
+    def _write_text(self, file: Path, text: str) -> None:
+        # A person's file that was changed on request stays theirs.
+        own = self.written.is_free(file) or self._is_own
+        with self.written.creating(file, "description") if own else atomic(file) as draft:
+            draft.write_bytes(text.encode(errors="surrogateescape"))
+
+
+def _is_jpeg(path: Path) -> bool:
+    return path.suffix.lower() in (".jpg", ".jpeg")
+
+
+def _copy_plainly(source: Path, target: Path) -> None:
+    """An upright colour JPEG, which every tool reads alike, as it is; anything else upright and in 8 bits."""
+    if _is_jpeg(source):
+        with Image.open(source) as image:
+            if (image.format, image.mode, image.getexif().get(ExifTags.Base.Orientation, 1)) == ("JPEG", "RGB", 1):
+                shutil.copyfile(source, target)
+                return
+    load_image(source).rgb.save(target, "JPEG" if _is_jpeg(source) else "PNG", quality=95, compress_level=1)
