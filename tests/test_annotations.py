@@ -121,7 +121,7 @@ def test_lists_by_class_and_plain_folders(tmp_path):
     assert (
         read(write(tmp_path / "s.json", json.dumps({"fish": [{"image": "a.jpg", "bbox": [20, 10, 180, 40]}]}))) == CLEAN
     )
-    assert read(tmp_path) == [([], [], [])]
+    assert read(tmp_path) == CLEAN and read(tmp_path, format="images") == [([], [], [])]
 
 
 @pytest.mark.parametrize(

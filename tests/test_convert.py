@@ -1,12 +1,14 @@
 import os
+import re
 
 import pytest
 import torch
-from conftest import BACKBONES, COFFEE, SMALL
+from authors_format import in_the_authors_format
+from conftest import BACKBONES, COFFEE, SMALL, small_model
 from transformers import AutoConfig, AutoModelForZeroShotObjectDetection
 
 from modeling_pfrpn import PFRPNForObjectDetection, resolve_model
-from modeling_pfrpn.checkpoints import checkpoints
+from modeling_pfrpn.checkpoints import conversion
 from modeling_pfrpn.checkpoints.grounding_dino import PROMPT_IDS
 from modeling_pfrpn.checkpoints.mmdetection import from_mmdetection
 from modeling_pfrpn.checkpoints.safe_pickle import read_state_dict
@@ -65,26 +67,49 @@ def test_nothing_in_a_checkpoint_runs(tmp_path, zipped):
     assert not mark.exists()
 
 
-def test_unknown_entries_are_reported_and_missing_ones_refused(shared):
-    state = read_state_dict(shared / "reference/small_checkpoint.pth")
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    """A small model, and a file of its weights in the authors' format."""
+    model = small_model("release", adapter_attention_heads=4)
+    file = tmp_path_factory.mktemp("released") / "model.pth"
+    torch.save({"state_dict": in_the_authors_format(model)}, file)
+    return model, file
+
+
+def test_the_authors_format_gives_back_the_model_that_it_was_made_from(released):
+    model, file = released
+    converted, unused = from_mmdetection(read_state_dict(file))
+    pixels = torch.randn(1, 3, 96, 128, generator=torch.Generator().manual_seed(0))
+    assert unused == [] and torch.equal(converted(pixels).pred_boxes, model(pixels).pred_boxes)
+    assert torch.equal(converted(pixels).scores, model(pixels).scores)
+
+
+def test_the_tests_writer_uses_the_authors_names(released, shared):
+    def kinds(file):
+        return {re.sub(r"\d+", "N", name) for name in read_state_dict(file) if "position_index" not in name}
+
+    assert kinds(released[1]) == kinds(shared / "reference/small_checkpoint.pth")
+
+
+def test_unknown_entries_are_reported_and_missing_ones_refused(released):
+    state = read_state_dict(released[1])
     assert from_mmdetection(state | {"language_model.weight": torch.ones(1)})[1] == ["language_model.weight"]
     for name in ("router.weight", "level_embed"):
         with pytest.raises(DataError, match=name):
             from_mmdetection({key: value for key, value in state.items() if key != name})
 
 
-def test_the_released_id_is_converted_once_and_proposes(shared, monkeypatch, tmp_path, cli):
+def test_the_released_id_is_converted_once_and_proposes(released, monkeypatch, tmp_path, cli):
     asked = []
     monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", tmp_path)
-    monkeypatch.setattr("modeling_pfrpn.loading.cached_assets_path", lambda *_: tmp_path)
-    monkeypatch.setattr(
-        checkpoints, "hf_hub_download", lambda *names: asked.append(names) or shared / "reference/small_checkpoint.pth"
-    )
+    monkeypatch.setattr("modeling_pfrpn.checkpoints.loading.cached_assets_path", lambda *_: tmp_path)
+    monkeypatch.setattr("modeling_pfrpn.checkpoints.loading.require_hub", lambda _: None)
+    monkeypatch.setattr(conversion, "hf_hub_download", lambda *names: asked.append(names) or released[1])
     assert resolve_model("tangqh/PF-RPN") == resolve_model("tangqh/PF-RPN")
     assert asked == [("tangqh/PF-RPN", "pf_rpn_swinb_5p_coco_imagenet.pth")]
     status, rows, _ = cli("propose", COFFEE, "--model", "tangqh/PF-RPN", lines=True)
     assert (
-        status == 0 and len(rows[0]["objects"]) == 30 and all(0 <= found["score"] <= 1 for found in rows[0]["objects"])
+        status == 0 and len(rows[0]["objects"]) == 20 and all(0 <= found["score"] <= 1 for found in rows[0]["objects"])
     )
 
 

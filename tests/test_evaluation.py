@@ -10,6 +10,7 @@ from pycocotools.cocoeval import COCOeval
 from modeling_pfrpn import Source
 from modeling_pfrpn.evaluation.metrics import DetectionPrecision, ProposalRecall
 from modeling_pfrpn.evaluation.sets import find_sets
+from scripts.benchmark.speed import compare
 
 
 def random_images(seed):
@@ -98,14 +99,66 @@ def test_a_folder_of_sets_scores_the_same_on_two_processes(tiny, tmp_path, cli):
     assert "AR100" in cli(*words[:-1])[1]
 
 
-@pytest.mark.parametrize(("suite", "count"), [("cd-fsod", 6), ("odinw13", 13), ("pascal-5i", 3), ("coco-20i", 1)])
-def test_suites_name_what_is_missing(suite, count, tmp_path):
-    for _ in range(30):
-        try:
-            sets = find_sets(Source(tmp_path), suite, None if suite == "odinw13" else 5)
-        except ValueError as error:
-            (tmp_path / str(error).split(": ")[1].removesuffix(" does not exist")).mkdir(parents=True)
-    assert len(sets) == count
+@pytest.mark.parametrize(
+    ("suite", "shots", "first"),
+    [
+        ("cd-fsod", None, "ArTaxOr/annotations/test.json"),
+        ("odinw13", None, "AerialMaritimeDrone/large/test/annotations_without_background.json"),
+        ("pascal-5i", 5, "VOC2007"),
+        ("coco-20i", 10, "annotations/instances_val2017.json"),
+    ],
+)
+def test_suites_name_what_is_missing(suite, shots, first, tmp_path):
+    with pytest.raises(ValueError) as caught:
+        find_sets(Source(tmp_path), suite, shots)
+    assert str(caught.value).endswith(f"{tmp_path / first} does not exist")
+
+
+@pytest.mark.parametrize("form", ["list", "coco", "lines"])
+def test_a_file_of_boxes_is_what_gets_scored(form, tmp_path, cli, monkeypatch):
+    monkeypatch.setattr("pfrpn.commands.load_pipeline", None)
+    truth = json.loads(LABELS.read_text())
+    found = [entry | {"score": 0.5} for entry in truth["annotations"][::2]]
+    rows = [
+        {
+            "file_name": image["file_name"],
+            "objects": [
+                {"score": 0.5, "label": "object", "box": {"xmin": x, "ymin": y, "xmax": x + width, "ymax": y + height}}
+                for x, y, width, height in (entry["bbox"] for entry in found if entry["image_id"] == image["id"])
+            ],
+        }
+        for image in truth["images"]
+    ]
+    content = {"list": [found], "coco": [truth | {"annotations": found}], "lines": rows}[form]
+    file = tmp_path / ("found.jsonl" if form == "lines" else "found.json")
+    file.write_text("\n".join(map(json.dumps, content)))
+    scores = json.loads(cli("evaluate", LABELS, "--proposals", file, "--json")[1])["labels"]
+    assert scores["AR100"] == pytest.approx(100 * len(found) / len(truth["annotations"]), abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--method", "paper"], "--method has no effect"),
+        (["--proposals", "results.json", "--model", "mine"], "--model has no effect"),
+        (["--proposals", "results.json"], "entry 1: no image has the id 999"),
+    ],
+)
+def test_nothing_is_scored_in_place_of_what_was_asked_for(words, message, tmp_path, cli, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "results.json").write_text('[{"image_id": 999, "bbox": [1, 1, 5, 5], "score": 1}]')
+    status, out, error = cli("evaluate", LABELS, *words)
+    assert (status, out) == (1, "") and message in error
+
+
+def test_a_benchmark_without_its_peer_is_an_error():
+    def timed(group, name):
+        if "DETR" in name:
+            raise ImportError("no timm")
+        return 1, 1
+
+    with pytest.raises(SystemExit, match=r"DETR.*no timm"):
+        list(compare("proposals", timed))
 
 
 def test_a_suite_in_its_layout(tiny, tmp_path, cli):

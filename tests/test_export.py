@@ -31,7 +31,7 @@ def test_the_default_model_exports(proposer, tmp_path, cli):
     boxes, scores = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(
         ["pred_boxes", "scores"], {"pixel_values": pixels.numpy()}
     )
-    outputs = {"pred_boxes": torch.tensor(boxes), "scores": torch.tensor(scores)}
+    outputs = {"pred_boxes": boxes, "scores": scores}
     (found,) = proposer.image_processor.post_process_object_detection(outputs, target_sizes=[(303, 384)], top_k=20)
     assert torch.allclose(found["boxes"], corners(proposer(COINS, top_k=20)), atol=0.05)
 

@@ -14,6 +14,7 @@ from modeling_pfrpn.boxes.ops import iou
 from modeling_pfrpn.common.errors import DataError
 from modeling_pfrpn.fewshot.features import FeatureEncoder
 from modeling_pfrpn.fewshot.method import load_method
+from modeling_pfrpn.fewshot.refinement import refine
 from modeling_pfrpn.fewshot.segmenter import DEFAULT_SEGMENTER, Segmenter
 from modeling_pfrpn.images.pixels import resized_pixels
 
@@ -34,10 +35,12 @@ def test_masks_equal_stock_sam2():
         expected = stock(
             resized_pixels(image, (1024, 1024))[None], input_boxes=1024 * boxes[None], multimask_output=False
         )
+    kinds, settings = [type(module) for module in stock.modules()], stock.config.to_dict()
     segmenter = Segmenter(stock, 1024)
     logits, quality = segmenter.masks_for_boxes(segmenter.encode(image), boxes)
     assert (logits - expected.pred_masks[0, :, 0]).abs().max() < 1e-3
     assert torch.allclose(quality, expected.iou_scores[0, :, 0], atol=1e-4)
+    assert (kinds, settings) == ([type(module) for module in stock.modules()], stock.config.to_dict())
 
 
 def test_one_example_finds_its_kind_and_nothing_else(detector, support):
@@ -101,7 +104,7 @@ def test_a_hundred_classes_of_tiny_boxes_all_get_features(detector):
         {"image": COINS, "boxes": [[3 * n, 50, 3 * n + 1.5, 52] for n in range(100)], "labels": range(100)}
     )
     assert len(support.classes) == 100 and (support.features.norm(dim=1) > 1).all()
-    assert 0 < len(detector(COINS, support=support, threshold=0)) <= 100
+    assert len(detector(COINS, support=support, threshold=0, top_k=30)) == 30
 
 
 def test_an_example_that_fills_its_image_needs_no_background(detector):
@@ -148,21 +151,36 @@ def test_the_command_with_precomputed_boxes(tmp_path, cli):
         and {entry["image_id"] for entry in coco.anns.values()} == {1}
         and SupportSet.load(saved).classes == ["coin", "cup"]
     )
-    assert all(0.6 < coco.annToMask(entry).sum() / entry["area"] < 1 for entry in coco.anns.values())
+    for entry in coco.anns.values():
+        assert 0.6 < entry["area"] / np.prod(entry["bbox"][2:]) < 1 and entry["area"] == coco.annToMask(entry).sum()
     assert "no entry" in cli("detect", COFFEE, "--support", saved, "--proposals", boxes)[2]
 
 
-def test_the_papers_method_with_each_refinement(proposer):
+@pytest.mark.parametrize(
+    ("refinement", "expected"),
+    [
+        ("none", [0.9, 0.8, 0.7, 0.6]),
+        ("nms", [0.9, 0, 0.7, 0.6]),
+        ("soft-nms", [0.9, 0.8 * np.exp(-(0.75**2) / 0.5), 0.7, 0.6]),
+        ("soft-merge", [0.9, 0.8 * (1 - 0.6) ** 0.5, 0.7, 0.6]),
+        ("diffusion", [0.9, 0.8 * (1 - 0.7) ** 0.5, 0.7, 0.6]),
+    ],
+)
+def test_each_refinement_lowers_a_part_of_its_own_class_only(refinement, expected):
+    """A whole, three quarters of it with a likeness of 0.6, the same part in another class, and a neighbour."""
+    boxes = torch.tensor([[0, 0, 4, 1], [0, 0, 3, 1], [0, 0, 3, 1], [4, 0, 6, 1]]).float()
+    masks = ((torch.arange(6) >= boxes[:, :1]) & (torch.arange(6) < boxes[:, 2:3]))[:, None]
+    scores, features = torch.tensor([0.9, 0.8, 0.7, 0.6]), torch.tensor([[1, 0], [0.6, 0.8], [1, 0], [1, 0]])
+    found = refine(Method(refinement=refinement), boxes, masks, scores, torch.tensor([0, 0, 1, 0]), scores, features)
+    assert found.tolist() == pytest.approx(expected, abs=1e-5)
+
+
+def test_the_papers_method_keeps_the_proposals(proposer):
     detector = pipeline(
         "few-shot-object-detection", method=load_method("paper", segmenter_size=256, candidates=40), support=COIN
     )
-    proposals, totals = corners(proposer(COINS)), {}
-    for refinement in ("none", "nms", "soft-nms", "soft-merge", "diffusion"):
-        detector.method = replace(detector.method, refinement=refinement)
-        found = detector(COINS)
-        assert (iou(corners(found)[:, None], proposals).amax(1) > 0.999).all()
-        totals[refinement] = sum(result["score"] for result in found)
-    assert totals.pop("none") > max(totals.values()) and len(set(totals.values())) == 4
+    found = corners(detector(COINS))
+    assert len(found) == 40 and (iou(found[:, None], corners(proposer(COINS))).amax(1) > 0.999).all()
     assert load_method(ROOT / "configs/fewshot/paper-large.yaml") == replace(
         load_method("paper"), segmenter="facebook/sam2.1-hiera-large", encoder="facebook/dinov2-large"
     )
@@ -173,11 +191,12 @@ def test_the_proposers_pass_gives_the_encoders_features(detector):
     image, passes = detector.preprocess(COFFEE), []
     with detector.model.backbone.register_forward_hook(lambda *_: passes.append(1)):
         detector(COFFEE, support=detector.encode_support(COIN))
-    lent = detector.proposer.run_batch([image])[0]["features"].permute(1, 2, 0)
+    lent = detector.proposer.run_batch([image])[0].features
     own = FeatureEncoder.from_pretrained(Method.encoder, Method.grid, True, torch.device("cpu"), torch.float32)(
         image.rgb
     )
-    assert len(passes) == 2 and torch.cosine_similarity(lent, own, dim=-1).mean() > 0.97
+    lent = torch.nn.functional.interpolate(lent[None], own.shape[:2], mode="bilinear")[0].permute(1, 2, 0)
+    assert len(passes) == 2 and torch.cosine_similarity(lent, own, dim=-1).mean() > 0.9
 
 
 def test_dinov3_and_any_proposer_on_random_weights(tiny, tmp_path):

@@ -2,14 +2,18 @@
 
 import io
 import json
+import socket
 import sys
 
 import datasets
 import numpy as np
-from conftest import COFFEE, run
+import pytest
+from conftest import BIN, COFFEE, run
 from PIL import Image
 from stand_in_hub import serving
 from transformers import pipeline
+
+from modeling_pfrpn import PFRPNForObjectDetection, PFRPNImageProcessor
 
 PUSH = """
 import sys, modeling_pfrpn
@@ -19,6 +23,8 @@ from modeling_pfrpn.training.run import train
 proposer = pipeline("object-proposal", model=sys.argv[1])
 proposer.push_to_hub("me/pipeline")
 proposer.model.push_to_hub("me/model")
+proposer.model.save_pretrained(sys.argv[2] + "-saved", push_to_hub=True, repo_id="me/saved")
+proposer.model.push_to_hub("me/edited")
 words = ["--output_dir", sys.argv[2], "--max_steps=4", "--push_to_hub"]
 words += ["--hub_model_id=me/trainer"]
 train(load_recipe("configs/smoke.yaml", words))
@@ -29,7 +35,9 @@ LOAD_WITHOUT_THE_PACKAGE = """
 import json, sys
 sys.modules["modeling_pfrpn"] = None
 from transformers import pipeline
-print(json.dumps(pipeline("object-proposal", model="me/model", trust_remote_code=True)(sys.argv[1])))
+proposer = pipeline("object-proposal", model=sys.argv[2], trust_remote_code=True)
+print(json.dumps(proposer(sys.argv[1])))
+proposer.save_pretrained(sys.argv[3])
 """
 STREAM = """
 from modeling_pfrpn import Source
@@ -50,12 +58,18 @@ def client(hub, tmp_path, program, *words):
 
 
 def test_pushed_repositories_are_complete(tiny, tmp_path):
-    with serving({}) as hub:
+    edited = {"README.md": b"My words.", "preprocessor_config.json": b'{"size": {"height": 64, "width": 64}}'}
+    expected = pipeline("object-proposal", model=tiny, device="cpu")(COFFEE)
+    with serving({"me/edited": dict(edited)}) as hub:
         client(hub, tmp_path, PUSH, tiny, tmp_path / "run", COFFEE)
-        remote = json.loads(client(hub, tmp_path, LOAD_WITHOUT_THE_PACKAGE, COFFEE))
-    assert remote == pipeline("object-proposal", model=tiny, device="cpu")(COFFEE)
-    assert len(hub.repositories) == 3
-    for files in hub.repositories.values():
+        # The second is a local folder, and what the first saved.
+        for name, copy in (("me/saved", "first"), (tmp_path / "first", "second")):
+            assert (
+                json.loads(client(hub, tmp_path, LOAD_WITHOUT_THE_PACKAGE, COFFEE, name, tmp_path / copy)) == expected
+            )
+    assert edited.items() < hub.repositories.pop("me/edited").items() and len(hub.repositories) == 4
+    for name, files in hub.repositories.items():
+        assert f'model="{name}"'.encode() in files["README.md"] and b"license: " in files["README.md"]
         assert {
             "model.safetensors",
             "config.json",
@@ -68,6 +82,40 @@ def test_pushed_repositories_are_complete(tiny, tmp_path):
         assert str(tmp_path).encode() not in files["README.md"] + files["config.json"]
     card = hub.repositories["me/trainer"]["README.md"].decode()
     assert "AR100" in card and "labels.json" in card and "learning_rate" in card
+
+
+def test_saving_keeps_a_processor_and_a_card_that_are_the_users(tiny, tmp_path):
+    def saved_size(folder):
+        model.save_pretrained(folder)
+        return PFRPNImageProcessor.from_pretrained(folder).size["height"]
+
+    model, own = PFRPNForObjectDetection.from_pretrained(tiny), PFRPNImageProcessor({"height": 64, "width": 64})
+    own.save_pretrained(tmp_path / "before"), saved_size(tmp_path / "after"), own.save_pretrained(tmp_path / "after")
+    card = tmp_path / "after/README.md"
+    card.write_text(text := card.read_text().replace("finds", "counts"))
+    assert [saved_size(tmp_path / name) for name in ("before", "after", "plain")] == [64, 64, 128]
+    model.config.preprocessing["size"], model.config.license = {"height": 96, "width": 96}, "mit"
+    assert [saved_size(tmp_path / name) for name in ("after", "plain")] == [64, 96]
+    assert card.read_text() == text and 'license: "mit"' in (tmp_path / "plain/README.md").read_text()
+    assert len({file.stat().st_mode for file in (tmp_path / "plain").iterdir()}) == 1
+
+
+@pytest.mark.parametrize("words", [[], ["--model", "me/model"]])
+def test_with_no_network_and_no_cache_a_command_says_so_without_retrying(words, tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        env = {"HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}", "HF_HOME": str(tmp_path)}
+        env |= {"HF_HUB_OFFLINE": "0", "NO_PROXY": "127.0.0.1", "HF_HUB_VERBOSITY": "warning"}
+        done = run(BIN / "pfrpn", "propose", COFFEE, *words, check=False, env=env)
+    assert done.returncode == 1 and "Hub cannot be reached" in done.stderr and len(done.stderr.splitlines()) == 1
+
+
+def test_loading_in_python_prints_nothing(detector):
+    program = "import modeling_pfrpn, transformers; transformers.pipeline('few-shot-object-detection')"
+    done = run(
+        "env", "-u", "TRANSFORMERS_VERBOSITY", "-u", "HF_HUB_DISABLE_PROGRESS_BARS", sys.executable, "-c", program
+    )
+    assert done.stdout + done.stderr == ""
 
 
 def test_a_hub_data_set_is_streamed_not_downloaded(tmp_path):

@@ -63,6 +63,83 @@ def test_deep_images_give_their_8_bit_equivalent(plain, dtype, top, tmp_path):
         assert np.abs(pixels(source) - as_rgb(plain)).max() == 0
 
 
+CAMERA = (GREY * 2.0 + 100).astype(np.uint16)
+
+
+@pytest.mark.parametrize("plain", [CAMERA, CAMERA + 20000, GREY / np.float32(255), RGB.astype(np.uint16) * 4])
+@pytest.mark.parametrize(
+    "where",
+    [np.s_[30, 40], np.s_[5::17, 3::23], np.s_[20:22, 50:52], np.s_[:, 44]],
+    ids=["one", "many", "cluster", "column"],
+)
+@pytest.mark.parametrize("value", [65535, 50000])
+def test_hot_pixels_change_no_other(plain, where, value):
+    spoilt, expected = plain.copy(), pixels(plain)
+    spoilt[where], expected[where] = value, 255
+    assert np.abs(pixels(spoilt) - expected).mean() < 1
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value", "tagged"),
+    [("float32", -9999, True), ("float32", -9999, False), ("int16", -32768, False), ("uint16", 65535, False)]
+    + [("uint16", 0, False), ("int16", -1234, True), ("float64", -1.7e308, True), ("float32", np.nan, True)],
+)
+def test_what_a_raster_does_not_cover_changes_nothing(dtype, value, tagged, tmp_path):
+    plain = (CAMERA + 7000).astype(dtype)
+    tags = [(42113, "s", 0, str(value))] * tagged
+    tifffile.imwrite(tmp_path / "a.tif", np.pad(plain, [(0, 90), (0, 0)], constant_values=value), extratags=tags)
+    assert np.abs(pixels(tmp_path / "a.tif")[:60] - pixels(plain)).max() <= 1
+
+
+@pytest.mark.parametrize("black", [0, -0.02, 0.8])
+def test_brightness_is_continuous_in_the_datas_range(black):
+    scene = black + (1 - black) * (GREY - GREY.min()) / np.ptp(GREY)
+    means = [pixels(scene * top).mean() for top in np.geomspace(0.01, 200_000, 1700)]
+    assert np.abs(np.diff(means)).max() < 3 and min(means) > 0.45 * GREY.mean()
+
+
+@pytest.mark.parametrize("side", [1, 2, 7])
+@pytest.mark.parametrize("noise", [0, 6])
+def test_a_few_bright_spots_on_a_dark_field_are_the_objects(side, noise):
+    field, spots = np.random.default_rng(0).normal(200, noise, (300, 300)), np.zeros((300, 300), bool)
+    for start in (40, 130, 251):
+        spots[start : start + side, 280 - start : 280 - start + side] = True
+    found = pixels((field + 3000 * spots).astype(np.uint16))[..., 0]
+    assert found[spots].min() > 180 and found[~spots].mean() < 50 and found[~spots].std() < 12
+
+
+@pytest.mark.parametrize("plain", [RGB, RGB.astype(np.uint16) * 257], ids=["8", "16"])
+@pytest.mark.parametrize("form", ["marked thumbnail", "thumbnail", "sub-image", "pyramid", "big", "infrared", "alpha"])
+def test_tiffs_as_instruments_write_them(plain, form, tmp_path):
+    small = plain[::6, ::6]
+    with tifffile.TiffWriter(
+        tmp_path / "a.tif", bigtiff=form == "big", byteorder=">" if form == "big" else "<"
+    ) as tiff:
+        if "thumbnail" in form or form == "sub-image":
+            tiff.write(small, subfiletype=int(form != "thumbnail"), subifds=int(form == "sub-image"), metadata=None)
+        fourth = {"infrared": [plain[::-1, :, :1] // 4], "alpha": [np.full_like(plain[..., :1], plain.max())]}
+        tiff.write(np.dstack([plain, *fourth.get(form, [])]), photometric="rgb", metadata=None)
+        if form == "pyramid":
+            tiff.write(plain[::2, ::2], metadata=None)
+    assert np.array_equal(pixels(tmp_path / "a.tif"), RGB) and image_size(tmp_path / "a.tif") == PLAIN.size
+
+
+def test_a_tiffs_real_alpha_is_still_laid_over_white(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", np.dstack([RGB, np.where(GREY > 99, 255, 0).astype(np.uint8)]))
+    assert np.array_equal(pixels(tmp_path / "a.tif"), np.where(GREY[..., None] > 99, RGB, 255))
+
+
+def test_the_reference_cases(shared):
+    def case(name):
+        return pixels(shared / "cases/images" / f"{name}.tif")
+
+    assert (case("hot-pixel") != case("clean-16bit")).any(2).sum() == 1
+    assert np.abs(case("max1023") - case("max1024")).max() <= 1 and case("nodata").mean() > 85
+    assert case("thumbnail-first").shape == (400, 600, 3)
+    assert np.array_equal(case("rgb-nir"), case("bigtiff-big-endian"))
+    assert np.median(case("sparse-spots")) < 20 and case("sparse-spots").max() > 180
+
+
 def test_data_in_a_narrow_range_is_stretched_and_holes_are_ignored():
     thermal = GREY.astype(np.float32) + 7000
     thermal[0, :2] = np.nan, -3.4e38

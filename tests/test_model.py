@@ -1,4 +1,5 @@
 import itertools
+from functools import partial
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from modeling_pfrpn.boxes.ops import cxcywh_to_xyxy
 from modeling_pfrpn.model.dino.denoising import Denoising
 from modeling_pfrpn.model.image_processing_pfrpn import make_labels
 from modeling_pfrpn.model.parts.adapter import route
+from modeling_pfrpn.model.parts.kernels import fast_kernels
 from modeling_pfrpn.model.parts.layers import sample_by_grid, sample_by_lookup
 
 PIXELS = torch.randn(2, 3, 96, 128, generator=torch.Generator().manual_seed(0))
@@ -63,7 +65,7 @@ def test_weights_missing_from_a_checkpoint_get_their_proper_start(tmp_path):
 def test_an_untrained_dense_decoder_keeps_its_boxes():
     model = PFRPNForObjectDetection(small_model("dense").config).eval()
     seen = []
-    model.decoder.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[1].boxes))
+    model.decoder.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].start.boxes))
     assert torch.equal(model(PIXELS).pred_boxes, seen[0])
     assert model.selection.head.bias.item() < -3
 
@@ -139,8 +141,58 @@ def test_crowd_regions_are_not_taught():
 
 @pytest.mark.parametrize(
     "settings",
-    [{"format_version": 2}, {"formulation": "other"}, {"dense": True}, {"router_top_k": 5}, {"object_token_index": 3}],
+    [
+        {"format_version": 99},
+        {"detail": True},
+        {"num_queries": 0},
+        {"use_adapter": "false"},
+        {"dropout": -1},
+        {"formulation": "other"},
+        {"dense": True},
+        {"router_top_k": 5},
+        {"object_token_index": 3},
+    ],
 )
-def test_impossible_settings_are_refused(settings):
-    with pytest.raises(ValueError):
-        PFRPNConfig(**settings)
+def test_impossible_settings_are_refused(settings, tmp_path):
+    PFRPNConfig().save_pretrained(tmp_path)
+    for make in (
+        PFRPNConfig,
+        partial(AutoConfig.from_pretrained, tmp_path),
+        partial(PFRPNForObjectDetection.from_pretrained, tmp_path),
+    ):
+        with pytest.raises(ValueError, match=f"{next(iter(settings))}|format 99"):
+            make(**settings)
+
+
+@pytest.mark.parametrize(
+    ("box", "problem"),
+    [
+        ([float("nan"), 1, 5, 5], "not finite"),
+        ([9, 9, -5, 5], "negative"),
+        ([30, 30, 5, 5], "outside"),
+        ([1, 2], "four"),
+    ],
+)
+def test_the_processor_refuses_a_box_that_it_cannot_teach(box, problem):
+    annotations = [{"annotations": []}, {"annotations": [{"bbox": box}]}]
+    with pytest.raises(ValueError, match=f"image 2 of the batch.*{problem}"):
+        PFRPNImageProcessor()([torch.zeros(20, 20, 3)] * 2, annotations=annotations)
+
+
+def test_labels_that_data_parallel_has_split_are_refused():
+    halves = [{key: value.chunk(2)[0] for key, value in label.items()} for label in LABELS]
+    with pytest.raises(ValueError, match="DataParallel"):
+        small_model("dense")(PIXELS[:1], labels=halves)
+
+
+def test_the_fast_kernels_give_the_same_numbers_and_change_no_module():
+    torch.manual_seed(0)
+    layer, inputs = torch.nn.Linear(128, 128), torch.randn(1, 2, 400, 128)
+    with torch.no_grad():
+        expected = torch.nn.functional.scaled_dot_product_attention(layer(inputs), inputs, inputs, scale=0.05)
+        with fast_kernels(inputs):
+            found = torch.nn.functional.scaled_dot_product_attention(layer(inputs), inputs, inputs, scale=0.05)
+    assert torch.allclose(found, expected, atol=1e-5)
+    assert {type(part) for part in small_model("detail").modules() if isinstance(part, torch.nn.Linear)} == {
+        type(layer)
+    }

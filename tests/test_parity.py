@@ -10,11 +10,10 @@ from modeling_pfrpn import PFRPNForObjectDetection, PFRPNImageProcessor
 from modeling_pfrpn.boxes.ops import xyxy_to_cxcywh
 from modeling_pfrpn.checkpoints.conversion import convert
 from modeling_pfrpn.checkpoints.mmdetection import from_mmdetection, our_name
-from modeling_pfrpn.model import modeling_pfrpn as modeling
 from modeling_pfrpn.model.dino.denoising import Denoising
 from modeling_pfrpn.model.dino.loss import match
+from modeling_pfrpn.model.dino.release import RELEASE_SCORE_RANGE
 from modeling_pfrpn.model.parts.cascade import similarity
-from modeling_pfrpn.model.parts.predictions import RELEASE_SCORE_RANGE
 
 CASES = {"a": "a", "b": "b", "batch": "ab"}
 
@@ -57,15 +56,14 @@ def test_every_stored_tensor(model, stored, case, gradients):
         getattr(model, name).register_forward_hook(
             lambda _, inputs, output, name=name: seen.update({name: (inputs, output)})
         )
-        for name in ("neck", "adapter", "encoder", "selection", "decoder")
+        for name in ("adapter", "encoder", "selection", "decoder")
     ]
     with torch.set_grad_enabled(gradients):
         output = model(expected["pixel_values"], expected["pixel_mask"])
     for hook in hooks:
         hook.remove()
     (levels, cascaded), (memory, text_memory) = seen["encoder"]
-    _, cells, indices = seen["selection"][1]
-    layers = seen["decoder"][1][1]
+    cells, indices, layers = seen["selection"][1].cells, seen["selection"][1].indices, seen["decoder"][1].layers
     counts = [(similarity(output.prompt_steps[:, 1 + step], levels.cells[step % 4]) > 0.3).sum(1) for step in range(12)]
     matched = [
         match(stage, [label["boxes"] for label in labels_of(stored, case)], model.config)
@@ -74,7 +72,7 @@ def test_every_stored_tensor(model, stored, case, gradients):
     results = PFRPNImageProcessor().post_process_object_detection(output, target_sizes=expected["original_sizes"])
     low, high = RELEASE_SCORE_RANGE
     found = {
-        **{f"neck.{level}": maps for level, maps in enumerate(seen["neck"][1])},
+        **{f"neck.{level}": levels.cells[level].mT.unflatten(2, shape) for level, shape in enumerate(levels.shapes)},
         **{key: output[key] for key in ("router_logits", "query_indices", "logits", "pred_boxes", "centerness")},
         "router_levels": output.router_logits.topk(2).indices,
         "adapter_embedding": seen["adapter"][1][0],
@@ -104,7 +102,7 @@ def test_every_loss_and_gradient(model, stored, case, monkeypatch):
     draw = Denoising.draw([label["boxes"] for label in labels], 100)
     assert draw.box_logits.shape == expected["denoising_box_logits"].shape
     draw.box_logits = expected["denoising_box_logits"]
-    monkeypatch.setattr(modeling.Denoising, "draw", lambda *_: draw)
+    monkeypatch.setattr(Denoising, "draw", lambda *_: draw)
     monkeypatch.setattr(model, "training", True)  # Denoising on; dropout, which is in the submodules, off.
     output = model(expected["pixel_values"], expected["pixel_mask"], labels)
     terms = dict(output.loss_dict)

@@ -60,14 +60,14 @@ def test_every_kind_of_input_gives_the_same_boxes(tiny):
 
 @pytest.mark.parametrize("design", DESIGNS)
 def test_a_result_does_not_depend_on_its_batch(design):
-    size = {"height": 128, "width": 128} if design == "dense" else {"shortest_edge": 96, "longest_edge": 160}
+    size = {"height": 128, "width": 128} if "dense" in DESIGNS[design] else {"shortest_edge": 96, "longest_edge": 160}
     model, batches = small_model(design), []
     proposer = pipeline("object-proposal", model=model, image_processor=PFRPNImageProcessor(size))
     alone = proposer([COINS, COFFEE, COINS])
     model.register_forward_pre_hook(lambda _, inputs: batches.append(len(inputs[0])))
     for single, batched in zip(alone, proposer([COINS, COFFEE, COINS], batch_size=3), strict=True):
         assert torch.allclose(corners(single), corners(batched), atol=0.02)
-    assert batches == ([3] if design == "dense" else [2, 1])
+    assert batches == ([3] if "dense" in DESIGNS[design] else [2, 1])
 
 
 @pytest.mark.parametrize("size", [(1, 1), (8, 4000), (4000, 8)])
@@ -83,7 +83,9 @@ def test_odd_sizes_give_boxes_inside_the_image(size, design, proposer):
     assert len(boxes) and boxes.min() >= 0 and (boxes <= torch.tensor(size * 2)).all()
 
 
-@pytest.mark.parametrize("options", [{"topk": 3}, {"top_k": 0}, {"tile_size": 3}])
+@pytest.mark.parametrize(
+    "options", [{"topk": 3}, {"top_k": 0}, {"tile_size": 3}, {"threshold": 50}, {"threshold": -1}, {"top_k": 2.5}]
+)
 def test_bad_options_are_refused(proposer, options):
     with pytest.raises((TypeError, ValueError), match=next(iter(options))):
         proposer(CAT, **options)

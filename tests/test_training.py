@@ -1,5 +1,6 @@
 import itertools
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,7 +10,8 @@ from functools import partial
 import psutil
 import pytest
 import torch
-from conftest import LABELS, ROOT, TWO_PROCESSES, run, small_model
+from conftest import COFFEE, COINS, LABELS, ROOT, TWO_PROCESSES, run, small_model
+from PIL import Image, ImageChops
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.utils.data import DataLoader, IterableDataset
@@ -20,14 +22,18 @@ from modeling_pfrpn.common.errors import DataError
 from modeling_pfrpn.common.processes import Processes
 from modeling_pfrpn.data.records import Record
 from modeling_pfrpn.evaluation.scoring import score_source
+from modeling_pfrpn.training.augmentation import synthetic
 from modeling_pfrpn.training.augmentation.chance import seeded
 from modeling_pfrpn.training.augmentation.transforms import Augmentation, make_view
+from modeling_pfrpn.training.augmentation.views import Targets, View
 from modeling_pfrpn.training.optimizer import freeze
 from modeling_pfrpn.training.recipe import TrainingSource, load_recipe
 from modeling_pfrpn.training.run import build_trainer, train
 from modeling_pfrpn.training.stream import BatchStream, fresh_samples
+from modeling_pfrpn.training.teacher import completed
 
 SMOKE = ROOT / "configs/smoke.yaml"
+FROZEN = r"{'^backbone': 0, '.': 1}"
 PROCESSOR = PFRPNImageProcessor({"height": 64, "width": 64}, antialias=True)
 
 
@@ -123,7 +129,7 @@ def test_one_sequence_for_any_processes_and_workers(shared):
     ]
 
     def batches(count, workers=0, **place):
-        stream = BatchStream(sources, partial(fresh_samples, processor=PROCESSOR, seed=0), 2, 0, **place)
+        stream = BatchStream(sources, [partial(fresh_samples, processor=PROCESSOR, seed=0)], 2, 0, **place)
         return [
             (batch["image_ids"], batch["pixel_values"].sum().item())
             for batch in itertools.islice(DataLoader(stream, None, num_workers=workers), count)
@@ -140,26 +146,92 @@ def test_boxes_follow_their_objects_through_augmentation(seed):
     image = torch.zeros(90, 120, 3, dtype=torch.uint8)
     image[20:60, 30:90] = 255
     with seeded(seed):
-        pixels, boxes, _ = make_view(
+        pixels, targets = make_view(
             [Record("a", image, "", [[30, 20, 90, 60]])] * 4,
-            Augmentation(turn=0.5, mosaic=0.3, smallest_crop=0.8),
+            Augmentation(turn=0.5, mosaic=0.3, smallest_crop=0.8, most_stretch=1.2 if seed % 2 else None),
             PROCESSOR,
         )
     drawn = torch.zeros(64, 64, dtype=torch.bool)
-    for left, top, right, bottom in (boxes * 64).round().long().tolist():
+    for left, top, right, bottom in (targets.boxes * 64).round().long().tolist():
         drawn[top:bottom, left:right] = True
     assert (drawn != (pixels[0] > 127)).float().mean() < 0.03
 
 
-@pytest.mark.parametrize("seed", range(25))
-def test_synthetic_boxes_are_inside_the_image(seed):
+@pytest.mark.parametrize("kind", ["blobs", "marks"])
+@pytest.mark.parametrize("seed", range(10))
+def test_a_pasted_objects_box_is_round_the_pixels_that_it_changed(kind, seed):
+    paper = Image.new("RGB", (200, 160), (1, 254, 1))
     with seeded(seed):
-        _, boxes, weights = make_view(
-            list(itertools.islice(itertools.cycle(Source(LABELS).records()), 4)),
-            Augmentation(synthetic=1, colour=1),
-            PROCESSOR,
-        )
-    assert len(boxes) == len(weights) and ((boxes >= 0) & (boxes <= 1)).all() and (boxes[:, 2:] > boxes[:, :2]).all()
+        canvas = synthetic.Canvas(View(paper, Targets.of(Record("", None, "").checked(paper.size))))
+        canvas.scatter(synthetic.blobs() if kind == "blobs" else synthetic.marks(paper), 40, 1, 1.5, 30)
+    view = canvas.view()
+    change = ImageChops.difference(view.image, paper).convert("L")
+    drawn = change.point(lambda value: 255 * (value > change.getextrema()[1] / 5)).getbbox()
+    assert len(view.targets.boxes) == 1 and (view.targets.boxes[0] - torch.tensor(drawn)).abs().max() < 6
+
+
+def test_synthetic_scenes_have_many_boxes_all_inside_the_image():
+    records, counts = list(itertools.islice(itertools.cycle(Source(LABELS).records()), 4)), []
+    for seed in range(25):
+        with seeded(seed):
+            _, targets = make_view(records, Augmentation(synthetic=1, colour=1), PROCESSOR)
+        boxes = targets.boxes[targets.weights < 1]
+        assert ((boxes >= 0) & (boxes <= 1)).all() and (boxes[:, 2:] > boxes[:, :2]).all()
+        counts.append(len(boxes))
+    assert sum(counts) > 100 and counts.count(0) < 6
+
+
+def test_a_models_box_is_known_by_its_mark_not_by_its_confidence():
+    record = Record("", None, "", [[10, 10, 50, 50]] * 2, model_labelled=[True, False], confidence=[1, 1])
+    targets = Targets.of(record.checked((100, 100)))
+    assert targets.model_labelled.tolist() == [True, False] and targets.weights.tolist() == pytest.approx([0.7, 1])
+    assert targets.boxes[:, 0].tolist() == pytest.approx([8.8, 10])
+
+
+def test_a_teacher_adds_only_sure_boxes_on_objects_that_have_none():
+    given = Targets(torch.tensor([[0.1, 0.1, 0.4, 0.4]]), torch.ones(1), torch.zeros(1, dtype=torch.bool))
+    found = torch.tensor([[0.1, 0.1, 0.45, 0.4, 0.9], [0.6, 0.6, 0.9, 0.9, 0.6], [0.5, 0.1, 0.7, 0.3, 0.3]])
+    targets = completed(given, found)
+    assert torch.equal(targets.boxes, torch.cat([given.boxes, found[1:2, :4]]))
+    assert targets.weights.tolist() == pytest.approx([1, 0.5]) and targets.model_labelled.tolist() == [False, True]
+
+
+@pytest.fixture
+def yolo_set(tmp_path):
+    for folder in ("images", "labels"):
+        (tmp_path / "set" / folder).mkdir(parents=True)
+    shutil.copy(COINS, tmp_path / "set/images/a.jpg")
+    (tmp_path / "set/labels/a.txt").write_text("0 0.5 0.5 0.2 0.2")
+    (tmp_path / "set/data.yaml").write_text("train: images\nnames: [coin]")
+    return tmp_path / "set"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda folder: (folder / "labels/a.txt").write_text("0 0.5 0.5 0.4 0.2"),
+        lambda folder: shutil.copy(COFFEE, folder / "images/a.jpg"),
+        lambda folder: shutil.copy(COFFEE, folder / "images/b.jpg"),
+    ],
+)
+def test_neither_a_run_nor_cached_views_outlive_a_change_of_the_data(change, yolo_set, tiny, tmp_path):
+    words = ["--train.0.path", str(yolo_set / "data.yaml"), "--train.0.cached_views=2", "--rates", FROZEN]
+    words += ["--cache_dir", str(tmp_path / "cache"), "--validation=null", "--max_steps=1", "--model", "{}"]
+    words += ["--model.start_from", str(tiny), "--train.0.teacher", str(tiny)]
+    train(smoke(tmp_path / "first", *words))
+    os.utime(yolo_set / "images/a.jpg", (1, 1))
+    assert build_trainer(smoke(tmp_path / "first", *words))[1].finished
+    change(yolo_set)
+    with pytest.raises(DataError, match="before it changed"):
+        train(smoke(tmp_path / "first", *words))
+    build_trainer(smoke(tmp_path / "second", *words))
+    assert len(list((tmp_path / "cache").iterdir())) == 2
+
+
+def test_one_process_uses_one_of_several_gpus(tmp_path, monkeypatch):
+    monkeypatch.setattr(TrainingArguments, "n_gpu", property(lambda _: 4))
+    trainer, _ = build_trainer(smoke(tmp_path))
+    assert (trainer.args.n_gpu, trainer.args.train_batch_size) == (1, 2)
 
 
 def test_a_run_learns_logs_and_loads(tmp_path):
@@ -188,7 +260,7 @@ def test_a_run_learns_logs_and_loads(tmp_path):
     "words",
     [
         ["--gradient_accumulation_steps=2", "--activation_checkpointing", "--bf16"],
-        ["--train.0.cached_views=6", "--rates", r"{'^backbone': 0, '.': 1}"],
+        ["--train.0.cached_views=6", "--rates", FROZEN, "--sizes=[[96, 128], [112, 80]]", "--model.config.detail"],
         [
             "--model.config.dense=false",
             "--model.config.formulation=release",
@@ -208,10 +280,10 @@ def test_a_run_that_dies_in_a_save_resumes_to_the_same_weights(words, tmp_path, 
     )
     with pytest.raises(SystemExit):
         trainer.train()
-    assert build_trainer(smoke(tmp_path / "broken", *words))[1].name == "checkpoint-8"
+    assert build_trainer(smoke(tmp_path / "broken", *words))[1].checkpoint.name == "checkpoint-8"
     train(smoke(tmp_path / "broken", *words))
     assert same_weights(tmp_path / "whole", tmp_path / "broken")
-    train(smoke(tmp_path / "broken", *words))
+    assert train(smoke(tmp_path / "broken", *words)).state.global_step == 0
     assert same_weights(tmp_path / "whole", tmp_path / "broken")
     with pytest.raises(DataError, match="other settings"):
         build_trainer(smoke(tmp_path / "broken", *words, "--seed=1"))
@@ -246,7 +318,7 @@ def test_two_processes_survive_a_kill_and_score_as_one(tmp_path):
 @pytest.mark.parametrize("name", ["annotations.json", "deep/a.txt", "boxes.csv"])
 def test_unread_annotations_are_not_taught_as_background(name, tmp_path):
     (tmp_path / "deep").mkdir(), (tmp_path / name).touch(), (tmp_path / "a.jpg").touch()
-    with pytest.raises(DataError, match="no objects"):
+    with pytest.raises(DataError, match=name):
         next(fresh_samples(TrainingSource(tmp_path), PROCESSOR, 0))
     assert next(fresh_samples(TrainingSource(tmp_path, "images"), PROCESSOR, 0))
 

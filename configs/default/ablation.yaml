@@ -3,5 +3,7 @@
 base: proposer.yaml
 training:
   max_steps: 700
+  per_device_train_batch_size: 4
+  warmup_steps: 30
   save_strategy: "no"
   ddp_find_unused_parameters: true

@@ -46,14 +46,14 @@ train:
 rates: {^backbone\.: 0, .: 1}
 muon: true
 training:
-  max_steps: 2600
-  per_device_train_batch_size: 4
+  max_steps: 4400
+  per_device_train_batch_size: 6
   learning_rate: 4e-3
   weight_decay: 0.1
   adam_beta2: 0.99
   max_grad_norm: 5.0
-  warmup_steps: 30
+  warmup_steps: 50
   bf16: true
-  save_steps: 650
+  save_steps: 400
   logging_steps: 100
   ddp_find_unused_parameters: false

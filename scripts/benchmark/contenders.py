@@ -67,7 +67,7 @@ def stock_few_shot() -> Contender:
             for chunk in chunks
         ]
         tokens = dino(resized_pixels(image, (518, 518))[None].to(device), output_hidden_states=True).hidden_states[-1]
-        masks = hard_grid_masks(torch.cat(logits), 37)
+        masks = hard_grid_masks(torch.cat(logits), (37, 37))
         return masks, functional.normalize(pool(tokens[0, 1:].unflatten(0, (37, 37)), masks))
 
     image, record = next(Source(str(SUPPORT)).records()).open()
@@ -99,9 +99,9 @@ GROUPS: dict[str, dict[str, Callable[[], Contender]]] = {
     },
     "few-shot": {
         "Stock SAM2 and DINOv2, 100 boxes": stock_few_shot,
+        "Few-shot, the paper's method": partial(pipeline, "few-shot-object-detection", support=SUPPORT, method="paper"),
         "Few-shot, defaults": partial(pipeline, "few-shot-object-detection", support=SUPPORT),
         "Few-shot, bfloat16": partial(pipeline, "few-shot-object-detection", support=SUPPORT, dtype=torch.bfloat16),
-        "Few-shot, the paper's method": partial(pipeline, "few-shot-object-detection", support=SUPPORT, method="paper"),
     },
 }
 """The first of each group is its peer."""

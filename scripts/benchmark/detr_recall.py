@@ -7,14 +7,13 @@ import torch
 from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
 from modeling_pfrpn import Source
+from modeling_pfrpn.boxes.detections import Detections
 from modeling_pfrpn.boxes.ops import cxcywh_to_xyxy
 from modeling_pfrpn.common.processes import Processes
 from modeling_pfrpn.evaluation.metrics import ProposalRecall
 from modeling_pfrpn.evaluation.report import as_table
 from modeling_pfrpn.evaluation.scoring import predict_source
 from modeling_pfrpn.evaluation.sets import find_sets, with_mean
-from modeling_pfrpn.images.reading import load_image
-from modeling_pfrpn.proposal.image_pipeline import detection
 
 DETR = "facebook/detr-resnet-50"
 
@@ -24,13 +23,13 @@ def main(folder: str) -> None:
 
     @torch.inference_mode()
     def predict(images: list[Any]) -> list[list[dict[str, Any]]]:
-        image = load_image(images[0])
+        image = images[0]
         output = model(**processor(image.rgb, return_tensors="pt"))
         boxes, scores = (
             cxcywh_to_xyxy(output.pred_boxes[0]) * torch.tensor(image.size_wh * 2),
             1 - output.logits[0].softmax(-1)[:, -1],
         )
-        return [[detection(score, "object", box) for score, box in zip(scores.tolist(), boxes.tolist(), strict=True)]]
+        return [Detections.nameless(boxes, scores).to_results()]
 
     sets = find_sets(Source(folder))
     print(

@@ -22,7 +22,7 @@ from modeling_pfrpn.evaluation.metrics import DetectionPrecision, ProposalRecall
 
 from .contenders import SUPPORT
 
-COINS = SUPPORT.parent / "images" / "coins.jpg"
+COINS = SUPPORT.parent / "pictures" / "coins.jpg"
 
 
 def call(name: str, work: Callable[[], Any], warm_up: bool = True) -> None:
@@ -120,7 +120,7 @@ def annotations(folder: Path) -> None:
 def main(parts: list[str]) -> None:
     print("| What | Seconds | Peak GB |\n|---|--:|--:|")
     with tempfile.TemporaryDirectory() as name:
-        folder, photograph = Path(name), Image.open(SUPPORT.parent / "images" / "coffee.jpg")
+        folder, photograph = Path(name), Image.open(SUPPORT.parent / "pictures" / "coffee.jpg")
         photograph.resize((64, 64)).save(folder / "icon.png")
         photograph.resize((6000, 4000)).save(folder / "large.jpg", quality=95)
         for part in (commands, pipelines, annotations):

@@ -6,17 +6,18 @@ Each row runs in a process of its own, so that its peak memory is its own. Use a
 import resource
 import sys
 import time
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from statistics import median
 
 import torch
 
-from modeling_pfrpn.model.parts.kernels import linear
+from modeling_pfrpn.model.parts.kernels import fast_kernels
 
 from .contenders import GROUPS, SUPPORT
 
-IMAGES = sorted(str(path) for path in (SUPPORT.parent / "images").iterdir())
+IMAGES = sorted(str(path) for path in (SUPPORT.parent / "pictures").iterdir())
 REPEATS = {"proposals": 12, "swin": 3, "few-shot": 4}
 
 
@@ -37,9 +38,22 @@ def product_rate(dtype: torch.dtype) -> float:
     matrix, seconds = torch.randn(2048, 2048).to(dtype), []
     for _ in range(5):
         start = time.perf_counter()
-        linear(matrix, matrix)
+        with fast_kernels(matrix):
+            torch.nn.functional.linear(matrix, matrix)
         seconds.append(time.perf_counter() - start)
     return 2 * 2048**3 / min(seconds) / 1e9
+
+
+def compare(group: str, timed: Callable[[str, str], tuple[float, float]]) -> Iterator[str]:
+    """A row for each path. Without the peer, which comes first, there is nothing to compare with."""
+    peer = None
+    for name in GROUPS[group]:
+        try:
+            seconds, memory = timed(group, name)
+        except ImportError as error:
+            sys.exit(f"'{name}' cannot run; install pfrpn with its 'dev' extra: {' '.join(str(error).split())}")
+        peer = peer or seconds
+        yield f"| {name} | {seconds:.3f} | {peer / seconds:.1f} | {memory:.2f} |"
 
 
 def main(groups: list[str]) -> None:
@@ -47,15 +61,8 @@ def main(groups: list[str]) -> None:
     print("| Path | Seconds | Times the peer's speed | Peak GB |\n|---|--:|--:|--:|")
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as fresh:
         for group in groups or GROUPS:
-            peer = None
-            for name in GROUPS[group]:
-                try:
-                    seconds, memory = fresh.submit(measure, group, name).result()
-                except ImportError as error:
-                    print(f"| {name} | {error} | | |")
-                    continue
-                peer = peer or seconds
-                print(f"| {name} | {seconds:.3f} | {peer / seconds:.1f} | {memory:.2f} |", flush=True)
+            for row in compare(group, lambda *names: fresh.submit(measure, *names).result()):
+                print(row, flush=True)
 
 
 if __name__ == "__main__":

@@ -67,7 +67,7 @@ def _outline(height: int, width: int, roughness: float, squareness: float) -> Te
     return (x.abs() ** squareness + y.abs() ** squareness) ** (1 / squareness) * (1 + roughness * wobble.clamp(-2, 2))
 
 
-def _blobs() -> Sprite:
+def blobs() -> Sprite:
     """Discs, rings, tiles and lumps that share a colour and a shading."""
     colour, core_colour = _colour(), _colour()
     roughness, squareness = log_uniform(0.015, 0.25), 2 if chance(0.75) else uniform(2, 12)
@@ -99,7 +99,7 @@ def _flaws(backdrop: Image.Image) -> Sprite:
     return draw
 
 
-def _marks(backdrop: Image.Image) -> Sprite:
+def marks(backdrop: Image.Image) -> Sprite:
     """Letters, words, strokes and flat panels in one ink, as on paper and screens."""
     paper = to_tensor(backdrop.resize((1, 1), Image.Resampling.BOX)).float()
     ink = torch.lerp(_colour(), 255.0 * (paper.mean() < 110).expand(3, 1, 1), uniform(0.4, 1))
@@ -163,7 +163,7 @@ def _copies(pieces: list[Image.Image]) -> Sprite:
     return draw
 
 
-class _Canvas:
+class Canvas:
     """Pastes sprites and keeps track of how much of each object stays visible."""
 
     def __init__(self, view: View) -> None:
@@ -218,7 +218,7 @@ def synthetic_scene(view: View, records: Sequence[Record]) -> View:
             bare.image = _image(_colour() + torch.randn(3, height, width) * log_uniform(0.1, 120))
         return bare
     on_texture = chance(0.55)
-    canvas = _Canvas(bare if on_texture else view)
+    canvas = Canvas(bare if on_texture else view)
     unit = math.sqrt(width * height)
     if on_texture and chance(0.35):
         for _ in range(1 + below(2)):
@@ -231,9 +231,9 @@ def synthetic_scene(view: View, records: Sequence[Record]) -> View:
     for size in sorted((unit * log_uniform(0.011, 0.28) for _ in range(1 + below(3))), reverse=True):
         count = 1 + round(min(35, (unit / size) ** 2 * (0.8 if on_texture else 0.15)) * uniform(0.2, 1) ** 1.5)
         if size > 10 and chance(0.25 if on_texture else 0.05):
-            canvas.scatter(_marks(canvas.image), size, 1 + count // 2, 1, 0 if chance(0.6) else 15)
+            canvas.scatter(marks(canvas.image), size, 1 + count // 2, 1, 0 if chance(0.6) else 15)
         elif pieces := [] if chance(0.4 if on_texture or size < 12 else 0.1) else _cut_outs(records):
             canvas.scatter(_copies(pieces), size, count, 1, 180 if chance(0.4) else 0)
         else:
-            canvas.scatter(_blobs(), size, count, log_uniform(1, 1.4) if chance(0.6) else log_uniform(1.4, 4), 180)
+            canvas.scatter(blobs(), size, count, log_uniform(1, 1.4) if chance(0.6) else log_uniform(1.4, 4), 180)
     return canvas.view()
