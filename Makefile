@@ -30,8 +30,8 @@ benchmark: install
 	$(BIN)/python -m scripts.benchmark.scale
 
 # data/coco, data/voc and data/varied are folders of Parquet files. Every step carries on where it stopped.
-# These sets of data/varied are never trained on. They choose between runs.
-HELD_OUT := bolts_washers boron_nitride_flakes fabric_defects geese nuts orbital_craters
+# These sets of data/varied are never trained on, so that they can choose between runs.
+HELD_OUT := bolts_washers boron_nitride_flakes fabric_defects geese nuts orbital_craters warehouse_machines
 VARIED := $(filter-out $(HELD_OUT),$(basename $(notdir $(wildcard data/varied/*.parquet))))
 LABEL = $(LAUNCH) -m pfrpn pseudo-label --method segments --dtype bfloat16 --output $@
 
