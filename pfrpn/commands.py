@@ -159,7 +159,8 @@ def export(arguments: Namespace) -> int:
         raise DataError(f"{arguments.output}: the output's name must end in .onnx")
     with OutputFile(arguments.output, arguments.overwrite).claimed() as output, output.creating() as draft:
         model, processor = load_model(arguments.model)
-        export_onnx(Inference(model), draft, tuple(arguments.size or processor.resized_size((1067, 800))), OUTPUTS)
+        usual = None if processor.in_whole_cells else processor.resized_size((1067, 800))
+        export_onnx(Inference(model), draft, tuple(arguments.size) if arguments.size else usual, OUTPUTS)
     return 0
 
 

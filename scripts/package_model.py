@@ -1,7 +1,6 @@
-"""python scripts/package_model.py RUN_DIR...: make the mean of these runs' weights the default model.
+"""python scripts/package_model.py RUN_DIR: make this run's model the default one.
 
-The last run gives the settings. Only the trained part is kept, in float16: the backbone is loaded by name, so it
-must still be the stock one.
+Only the trained part is kept, in float16: the backbone is loaded by name, so it must still be the stock one.
 """
 
 import argparse
@@ -9,45 +8,46 @@ import json
 import sys
 from pathlib import Path
 
-import torch
-from safetensors.torch import save_file
+from safetensors.torch import save
 
 from modeling_pfrpn import DEFAULT_MODEL, PFRPNForObjectDetection, PFRPNImageProcessor
-from modeling_pfrpn.model.sharing import model_card
+from modeling_pfrpn.common.digests import weights_digest
+from modeling_pfrpn.common.settings import read_yaml
+from modeling_pfrpn.model.card import model_card
+from modeling_pfrpn.training.recipe import load_recipe
 
-INPUT_SIDE = 512
-"""Larger than in training, which is cheaper at 448: small objects gain more than large ones lose."""
+RECIPES = Path(__file__).parents[1] / "configs" / "default"
 
 
-def package(runs: list[str], folder: Path, recall: Path | None = None) -> None:
-    models = [PFRPNForObjectDetection.from_pretrained(run) for run in runs]
-    model, states = models[-1], [model.state_dict() for model in models]
-    model.load_state_dict({name: torch.stack([state[name] for state in states]).double().mean(0) for name in states[0]})
-    config, trained = model.config, model.backbone.state_dict()
+def package(run: str, folder: Path, recall: list[Path]) -> None:
+    # What only inference reads is chosen after training, so the recipe has the last word on it.
+    recipe = load_recipe(RECIPES / "proposer.yaml").model
+    model, processor = (
+        PFRPNForObjectDetection.from_pretrained(run, **recipe.config),
+        PFRPNImageProcessor(**recipe.processor),
+    )
+    config, trained = model.config, weights_digest(model.backbone)
     model.load_stock_backbone()
-    if not all(torch.equal(value, trained[name]) for name, value in model.backbone.state_dict().items()):
+    if weights_digest(model.backbone) != trained:
         sys.exit("the backbone was trained, so it cannot be left out")
-    folder.mkdir(parents=True, exist_ok=True)
-    weights = {
-        name: value.half().contiguous()
-        for name, value in model.state_dict().items()
-        if not name.startswith("backbone.")
+    weights = {name: value.half() for name, value in model.state_dict().items() if not name.startswith("backbone.")}
+    (folder / "model.safetensors").write_bytes(save(weights, {"format": "pt"}))
+    config.stores_backbone, config.preprocessing, config.license = False, processor.settings, "apache-2.0"
+    config.training_summary["recall"] = {
+        f"{file.stem}/{name}": row for file in recall for name, row in json.loads(file.read_bytes()).items()
     }
-    save_file(weights, folder / "model.safetensors", {"format": "pt"})
-    config.preprocessing["size"] = {"height": INPUT_SIDE, "width": INPUT_SIDE}
-    processor = PFRPNImageProcessor(**config.preprocessing)
-    config.stores_backbone = False
-    config.training_summary["recall"] = recall and json.loads(recall.read_bytes())
+    config.training_summary["credits"] = read_yaml(RECIPES / "credits.yaml")
     # This folder's code is the package itself.
     vars(config).pop("auto_map", None)
     config.to_json_file(folder / "config.json")
-    processor.to_json_file(folder / "preprocessor_config.json")
-    (folder / "README.md").write_text(model_card(config), encoding="utf-8")
+    settings = processor.settings | {"image_processor_type": type(processor).__name__}
+    (folder / "preprocessor_config.json").write_text(json.dumps(settings, indent=2) + "\n", encoding="utf-8")
+    (folder / "README.md").write_text(model_card(config, None), encoding="utf-8")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runs", nargs="+")
-    parser.add_argument("--recall", type=Path, help="what `pfrpn evaluate --json` printed, for the model card")
+    parser.add_argument("run")
+    parser.add_argument("--recall", type=Path, nargs="*", default=[], help="what `pfrpn evaluate --json` printed")
     arguments = parser.parse_args()
-    package(arguments.runs, Path(DEFAULT_MODEL), arguments.recall)
+    package(arguments.run, Path(DEFAULT_MODEL), arguments.recall)

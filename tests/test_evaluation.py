@@ -103,7 +103,7 @@ def test_a_folder_of_sets_scores_the_same_on_two_processes(tiny, tmp_path, cli):
     ("suite", "shots", "first"),
     [
         ("cd-fsod", None, "ArTaxOr/annotations/test.json"),
-        ("odinw13", None, "AerialMaritimeDrone/large/test/annotations_without_background.json"),
+        ("odinw13", None, "AerialMaritimeDrone/large/valid/annotations_without_background.json"),
         ("pascal-5i", 5, "VOC2007"),
         ("coco-20i", 10, "annotations/instances_val2017.json"),
     ],

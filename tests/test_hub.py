@@ -4,11 +4,14 @@ import io
 import json
 import socket
 import sys
+from pathlib import Path
 
 import datasets
 import numpy as np
+import pyarrow.parquet
 import pytest
 from conftest import BIN, COFFEE, run
+from huggingface_hub import try_to_load_from_cache
 from PIL import Image
 from stand_in_hub import serving
 from transformers import pipeline
@@ -38,6 +41,13 @@ from transformers import pipeline
 proposer = pipeline("object-proposal", model=sys.argv[2], trust_remote_code=True)
 print(json.dumps(proposer(sys.argv[1])))
 proposer.save_pretrained(sys.argv[3])
+"""
+PSEUDO_LABEL = """
+import sys
+from pfrpn.__main__ import main
+from modeling_pfrpn import Source
+assert main(["pseudo-label", sys.argv[1], "--model", sys.argv[2], "--segmenter", sys.argv[3], "--output", sys.argv[4]]) == 0
+print([record.open()[0].size_wh for record in Source(sys.argv[4]).records()])
 """
 STREAM = """
 from modeling_pfrpn import Source
@@ -116,6 +126,15 @@ def test_loading_in_python_prints_nothing(detector):
         "env", "-u", "TRANSFORMERS_VERBOSITY", "-u", "HF_HUB_DISABLE_PROGRESS_BARS", sys.executable, "-c", program
     )
     assert done.stdout + done.stderr == ""
+
+
+def test_rows_that_point_to_the_hub_are_labelled(tiny, detector, tmp_path):
+    rows = [{"image": {"bytes": None, "path": "hf://datasets/me/data/coffee.jpg"}}]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "in.parquet")
+    segmenter = Path(try_to_load_from_cache(detector.method.segmenter, "config.json")).parent
+    with serving({"me/data": {"coffee.jpg": COFFEE.read_bytes()}}) as hub:
+        sizes = client(hub, tmp_path, PSEUDO_LABEL, tmp_path / "in.parquet", tiny, segmenter, tmp_path / "out.parquet")
+    assert sizes.strip() == "[(600, 400)]"
 
 
 def test_a_hub_data_set_is_streamed_not_downloaded(tmp_path):

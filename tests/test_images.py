@@ -81,8 +81,16 @@ def test_hot_pixels_change_no_other(plain, where, value):
 
 @pytest.mark.parametrize(
     ("dtype", "value", "tagged"),
-    [("float32", -9999, True), ("float32", -9999, False), ("int16", -32768, False), ("uint16", 65535, False)]
-    + [("uint16", 0, False), ("int16", -1234, True), ("float64", -1.7e308, True), ("float32", np.nan, True)],
+    [
+        ("float32", -9999, True),
+        ("float32", -9999, False),
+        ("int16", -32768, False),
+        ("uint16", 65535, False),
+        ("uint16", 0, False),
+        ("int16", -1234, True),
+        ("float64", -1.7e308, True),
+        ("float32", np.nan, True),
+    ],
 )
 def test_what_a_raster_does_not_cover_changes_nothing(dtype, value, tagged, tmp_path):
     plain = (CAMERA + 7000).astype(dtype)

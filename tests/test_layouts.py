@@ -154,6 +154,10 @@ LAYOUTS = {
     "labelImg, split": {"labels/train/classes.txt": "fish", "images/train/a.jpg": IMAGE, "labels/train/a.txt": LINE},
     "image folder": {"train/metadata.jsonl": ROW, "train/a.jpg": IMAGE, "test/metadata.jsonl": ROW},
     "image folder, CSV": {"metadata.csv": f'file_name,objects\na.jpg,"{ROW["objects"]}"', "a.jpg": IMAGE},
+    "image folder, spreadsheet": {
+        "metadata.csv": f'File_Name; Objects\r\na.jpg;"{ROW["objects"]}"\r\n;\r\n',
+        "a.jpg": IMAGE,
+    },
     "Kaggle VOC": {"annotations/a.xml": VOC, "images/a.png": IMAGE},
     "Roboflow VOC": {"train/a.xml": VOC, "train/a.jpg": IMAGE, "valid/a.xml": VOC, "README.roboflow.txt": "hello"},
     "VOC with lists": {
@@ -243,6 +247,8 @@ def test_xml_in_the_encoding_that_it_declares(encoding, name, tmp_path):
         ({"metadata.jsonl": {"file_name": "a.jpg", "faces": [[1, 2, 3, 4]]}}, "no column 'objects.bbox'"),
         ({"a.yaml": "names: [a]", "b.yaml": "names: [b]", "a.txt": LINE}, "both a.yaml and b.yaml"),
         ({"data.yaml": "train: /content/train/images", "images/b.jpg": IMAGE}, "change that line"),
+        ({"metadata.csv": 'file_name,objects\na.jpg,"{1 2"'}, "metadata.csv: row 1"),
+        ({"c.json": coco() | {"categories": [{"id": 7, "name": None}]}}, "no name"),
         ({"a.txt": LINE + " 1 1 1"}, "kpt_shape"),
         ({"c.json": coco("b.jpg"), "x/b.jpg": IMAGE, "y/b.jpg": IMAGE}, "could be"),
     ],

@@ -98,7 +98,7 @@ def test_every_small_box_is_whole_in_some_tile(seed):
     start = torch.rand(200, 2) * torch.tensor(size)
     boxes = torch.cat([start, (start + 0.2 * tile).minimum(torch.tensor(size))], 1)
     whole = torch.zeros(200, dtype=torch.bool)
-    for window in tile_windows(size, tile):
+    for window in (tile_windows(size, tile) or [[(0, 0, *size)]])[-1]:
         if max(window[2] - window[0], window[3] - window[1]) <= tile:
             inside = (boxes[:, :2] >= torch.tensor(window[:2])).all(1) & (boxes[:, 2:] <= torch.tensor(window[2:])).all(
                 1

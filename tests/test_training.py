@@ -53,7 +53,11 @@ def same_weights(first, second):
 
 @pytest.mark.parametrize(
     "file",
-    [file for file in sorted(ROOT.glob("configs/**/*.yaml")) if file.parent.name not in ("accelerate", "fewshot")],
+    [
+        file
+        for file in sorted(ROOT.glob("configs/**/*.yaml"))
+        if file.parent.name not in ("accelerate", "fewshot") and file.stem != "credits"
+    ],
     ids=str,
 )
 def test_every_recipe_loads(file, tmp_path):

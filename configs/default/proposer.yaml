@@ -22,7 +22,7 @@ model:
     centerness_loss_coefficient: 1.0
     router_loss_coefficient: 0.1
     background_weight: 0.5
-  processor: {size: {max_pixels: 262144}, antialias: true, duplicate_iou: 0.75}
+  processor: {size: {max_pixels: 262144}, antialias: true, duplicate_iou: 0.5, alternatives: true, looks_closer: true}
 sizes: [[448, 448], [384, 512], [528, 528], [496, 368], [320, 576], [368, 400]]
 train:
   - path: runs/labels/varied

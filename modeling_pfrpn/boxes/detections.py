@@ -29,16 +29,23 @@ class Detections:
     classes: Sequence[str] = ("object",)
     # (n, height, width) over the whole image, at any resolution.
     mask_logits: Tensor | None = None
+    # (n, 4): how far off each side is expected to be, as a share of the box.
+    errors: Tensor | None = None
 
     @classmethod
-    def nameless(cls, boxes: Tensor, scores: Tensor) -> "Detections":
-        return cls(boxes, scores, torch.zeros(len(scores), dtype=torch.long))
+    def nameless(cls, boxes: Tensor, scores: Tensor, errors: Tensor | None = None) -> "Detections":
+        return cls(boxes, scores, torch.zeros(len(scores), dtype=torch.long), errors=errors)
 
     @classmethod
     def join(cls, parts: Sequence["Detections"]) -> "Detections":
-        """Parts with the same classes and no masks."""
-        fields = (torch.cat([getattr(part, name) for part in parts]) for name in ("boxes", "scores", "labels"))
-        return cls(next(fields), next(fields), next(fields), parts[0].classes)
+        """Parts with the same classes and fields."""
+        return replace(
+            parts[0], **{name: torch.cat([getattr(part, name) for part in parts]) for name in parts[0]._tensors}
+        )
+
+    @property
+    def _tensors(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
 
     @classmethod
     def from_results(cls, results: Sequence[Result]) -> "Detections":
@@ -70,8 +77,7 @@ class Detections:
         return len(self.scores)
 
     def __getitem__(self, kept: Tensor | slice) -> "Detections":
-        masks = None if self.mask_logits is None else self.mask_logits[kept]
-        return Detections(self.boxes[kept], self.scores[kept], self.labels[kept], self.classes, masks)
+        return replace(self, **{name: value[kept] for name, value in self._tensors.items()})
 
     def best(self, top_k: int | None, duplicate_iou: float | None = None, all_from: float = torch.inf) -> "Detections":
         """The best `top_k`, and all that score `all_from` or more, best first; after soft-NMS if it has an IoU."""

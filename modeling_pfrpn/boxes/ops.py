@@ -1,17 +1,13 @@
-"""Box arithmetic. Every function broadcasts over leading dimensions."""
+"""Box arithmetic that broadcasts over leading dimensions, where torchvision's pairs every box with every other."""
+
+from functools import partial
 
 import torch
 from torch import Tensor
+from torchvision.ops import box_area, box_convert
 
-
-def cxcywh_to_xyxy(cxcywh: Tensor) -> Tensor:
-    centre, size = cxcywh[..., :2], cxcywh[..., 2:]
-    return torch.cat([centre - size / 2, centre + size / 2], -1)
-
-
-def xyxy_to_cxcywh(xyxy: Tensor) -> Tensor:
-    start, end = xyxy[..., :2], xyxy[..., 2:]
-    return torch.cat([(start + end) / 2, end - start], -1)
+cxcywh_to_xyxy = partial(box_convert, in_fmt="cxcywh", out_fmt="xyxy")
+xyxy_to_cxcywh = partial(box_convert, in_fmt="xyxy", out_fmt="cxcywh")
 
 
 def inverse_sigmoid(values: Tensor, eps: float) -> Tensor:
@@ -25,10 +21,6 @@ def shift_and_scale(cxcywh: Tensor, delta: Tensor) -> Tensor:
     return torch.cat([cxcywh[..., :2] + delta[..., :2] * size / 2, size * delta[..., 2:].clamp(-4, 4).exp()], -1)
 
 
-def area(xyxy: Tensor) -> Tensor:
-    return (xyxy[..., 2] - xyxy[..., 0]) * (xyxy[..., 3] - xyxy[..., 1])
-
-
 def intersection(first_xyxy: Tensor, second_xyxy: Tensor) -> Tensor:
     width, height = (
         torch.minimum(first_xyxy[..., axis + 2], second_xyxy[..., axis + 2])
@@ -40,12 +32,12 @@ def intersection(first_xyxy: Tensor, second_xyxy: Tensor) -> Tensor:
 
 def iou(first_xyxy: Tensor, second_xyxy: Tensor) -> Tensor:
     shared = intersection(first_xyxy, second_xyxy)
-    return shared / (area(first_xyxy) + area(second_xyxy) - shared).clamp(min=1e-12)
+    return shared / (box_area(first_xyxy) + box_area(second_xyxy) - shared).clamp(min=1e-12)
 
 
 def generalized_iou(first_xyxy: Tensor, second_xyxy: Tensor) -> Tensor:
     shared = intersection(first_xyxy, second_xyxy)
-    union = (area(first_xyxy) + area(second_xyxy) - shared).clamp(min=1e-12)
+    union = (box_area(first_xyxy) + box_area(second_xyxy) - shared).clamp(min=1e-12)
     hull = torch.maximum(first_xyxy[..., 2:], second_xyxy[..., 2:]) - torch.minimum(
         first_xyxy[..., :2], second_xyxy[..., :2]
     )

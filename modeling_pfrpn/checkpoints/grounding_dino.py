@@ -40,8 +40,8 @@ def from_grounding_dino(source: PreTrainedModel) -> PFRPNForObjectDetection:
     if not (stock.two_stage and stock.embedding_init_target and stock.position_embedding_type == "sine"):
         raise DataError("only two-stage Grounding DINO with learnt queries and sine positions can be converted")
     ids = torch.tensor([PROMPT_IDS])
-    visible, positions = generate_masks_with_special_tokens_and_transfer_map(ids, source.model.special_tokens)
-    text = source.model.text_backbone(ids, visible[:, None], torch.zeros_like(ids), positions).last_hidden_state
+    attn_mask, positions = generate_masks_with_special_tokens_and_transfer_map(ids, source.model.special_tokens)
+    text = source.model.text_backbone(ids, attn_mask[:, None], torch.zeros_like(ids), positions).last_hidden_state
     # The sizes and activation are the source's; dropout, costs and loss weights stay the release's.
     shared = {
         field.name: getattr(stock, field.name)
@@ -62,7 +62,7 @@ def from_grounding_dino(source: PreTrainedModel) -> PFRPNForObjectDetection:
     }
     config = PFRPNConfig(
         formulation="paper",
-        prompt_groups=visible[0].int().argmax(1).tolist(),
+        prompt_groups=attn_mask[0].int().argmax(1).tolist(),
         prompt_positions=positions[0].tolist(),
         preprocessing={"antialias": True},
         **shared,

@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import takewhile
 from operator import eq
 from pathlib import Path, PurePath
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,26 +22,26 @@ from .sources import Source
 class SavedPredictions:
     """What `pfrpn propose` writes, any COCO file with scores, or a bare list of COCO results.
 
-    The list has only ids, so it needs the `truth` that they refer to.
+    The list has only ids, so it needs the `labelled` source that they refer to.
     """
 
-    def __init__(self, path: str | Path, truth: Source | None = None) -> None:
+    def __init__(self, path: str | Path, labelled: Source | None = None) -> None:
         self.path = Path(path)
         self._by_id: dict[str, Record] = {}
         self._by_name: dict[str, list[tuple[tuple[str, ...], Record]]] = {}
         source = Source(str(path))
-        content = read_json(self.path) if self.path.suffix.lower() == ".json" else None
+        content: Any = read_json(self.path) if self.path.suffix.lower() == ".json" else None
         if isinstance(content, list):
-            self._by_id = self._read_results(content, truth)
+            self._by_id = self._read_results(content, labelled)
             return
         for record in read_coco(content, self.path, source).records if is_coco(content) else source.records():
             parts = PurePath(record.image).parts
             self._by_name.setdefault(parts[-1], []).append((parts, record))
 
-    def _read_results(self, results: list[dict[str, object]], truth: Source | None) -> dict[str, Record]:
-        if truth is None:
+    def _read_results(self, results: list[dict[str, object]], labelled: Source | None) -> dict[str, Record]:
+        if labelled is None:
             raise DataError(f"{self.path} is a list of COCO results, which names no files; only `evaluate` reads one")
-        everything = replace(truth, fraction=1).records()
+        everything = replace(labelled, fraction=1).records()
         records = {record.id: Record(record.id, None, str(self.path), [], box_format="xywh") for record in everything}
         for number, entry in enumerate(results, 1):
             with naming(f"{self.path}: entry {number}"):

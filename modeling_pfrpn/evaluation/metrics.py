@@ -39,7 +39,7 @@ def _coco(annotations: Entries, images: int, classes: int) -> COCO:
 
 
 def _matched(found: Entries, references: Entries, classes: dict[str, int] | None, most: int) -> COCOeval:
-    truth = [
+    gt = [
         {
             "image_id": image,
             "category_id": classes[label] if classes else 0,
@@ -53,7 +53,7 @@ def _matched(found: Entries, references: Entries, classes: dict[str, int] | None
         )
     ]
     sizes = len(references), len(classes) if classes else 1
-    evaluation = COCOeval(_coco(truth, *sizes), _coco(found, *sizes), "bbox")
+    evaluation = COCOeval(_coco(gt, *sizes), _coco(found, *sizes), "bbox")
     evaluation.params.maxDets = [most]
     if classes:
         evaluation.params.areaRng = evaluation.params.areaRng[:1]
@@ -101,10 +101,10 @@ class ProposalRecall(_BoxMetric):
         found = []
         for image, (prediction, reference) in enumerate(zip(predictions, references, strict=True)):
             order = np.argsort(-np.asarray(prediction["scores"]), kind="stable")[: RECALL_AT[-1]]
-            boxes, truth = _xywh(prediction["boxes"])[order], _xywh(reference["boxes"])
-            if len(boxes) and len(truth):
+            boxes, gt = _xywh(prediction["boxes"])[order], _xywh(reference["boxes"])
+            if len(boxes) and len(gt):
                 # A box that overlaps nothing cannot change recall, and pycocotools is slow on each box.
-                near = np.flatnonzero(coco_mask.iou(boxes, truth, [0] * len(truth)).max(1) >= 0.5)
+                near = np.flatnonzero(coco_mask.iou(boxes, gt, [0] * len(gt)).max(1) >= 0.5)
                 found += [_answer(image, 0, boxes[rank].tolist(), -rank, rank) for rank in near.tolist()]
         with contextlib.redirect_stdout(io.StringIO()):
             evaluation = _matched(found, references, None, RECALL_AT[-1])

@@ -27,6 +27,8 @@ from .segmenter import Segmenter, tighten
 from .support import SupportSet
 
 LIKELY_OBJECT = 0.45
+LEAST_OBJECTNESS = 1e-6
+"""Any threshold leaves out the alternative boxes, which masks make needless."""
 ROUGHNESS = 0.8
 """A box whose score without its mask is this share of the threshold may still reach it with one."""
 
@@ -156,7 +158,9 @@ class FewShotPipeline(ImagePipeline):
             proposed = [Proposed(found.best(method.candidates, None, promising)) for found in saved]
         else:
             likely = max(promising, LIKELY_OBJECT)
-            proposed = self.proposer.run_batch(images, top_k=method.candidates, all_from=likely, tile_size=tile_size)
+            proposed = self.proposer.run_batch(
+                images, top_k=method.candidates, threshold=LEAST_OBJECTNESS, all_from=likely, tile_size=tile_size
+            )
         outputs = []
         for image, candidates in zip(images, proposed, strict=True):
             found = self._detect(image, candidates, self._matcher[1], promising)

@@ -100,8 +100,12 @@ class Segmenter:
         if not len(boxes_xyxy):
             return boxes.new_zeros(0, 4 * image.side, 4 * image.side), boxes.new_zeros(0)
         logits, quality = self._decode(image, encoder(None, None, boxes, None)[0][0])
-        logits, quality = self.model.mask_decoder._dynamic_multimask_via_stability(logits[None], quality[None])
-        return logits[0, :, 0].float(), quality[0, :, 0].float()
+        # SAM2's rule: the single mask if its area is stable under a change of threshold, or else the best other one.
+        config = self.model.config.mask_decoder_config
+        core, halo = ((logits[:, 0] > sign * config.dynamic_multimask_stability_delta).sum((1, 2)) for sign in (1, -1))
+        stable = core >= config.dynamic_multimask_stability_thresh * halo
+        chosen = torch.arange(len(logits), device=logits.device), torch.where(stable, 0, 1 + quality[:, 1:].argmax(1))
+        return logits[chosen].float(), quality[chosen].float()
 
     @torch.inference_mode()
     def masks_for_points(self, image: EncodedImage, points_xy: Tensor) -> tuple[Tensor, Tensor]:

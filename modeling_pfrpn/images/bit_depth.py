@@ -44,11 +44,11 @@ def data_range(pixels: np.ndarray, no_data: float | None = None) -> tuple[float,
     """The lowest and highest values, without hot and dead pixels and without what fills the gaps."""
     surveys = np.array([_survey(values) for _, values in _chunks(pixels, no_data)])
     (least, _, low, _, _), (_, most, _, high, noise) = surveys.min(0), surveys.max(0)
-    if not low < high:
+    if not high - low > 2 * noise:
         # An even field, or none. Whatever stands out from it is all that there is to see.
-        if least > most or not np.isfinite(low):
-            return (least, most) if least <= most else (0.0, 0.0)
-        low, high = high, low
+        return (least, most) if least <= most else (0.0, 0.0)
+    # The nearer the rest is to such a field, the more the outliers count.
+    allowed = NOISE_RANGE * noise * max(1, 2 * noise / (high - low - 2 * noise))
     floor, ceiling = low - (high - low), high + (high - low)
     if floor <= least and most <= ceiling:
         return least, most
@@ -56,9 +56,7 @@ def data_range(pixels: np.ndarray, no_data: float | None = None) -> tuple[float,
         # A value counts in full up to the limit, and for less and less beyond it.
         low = min(low, _extremes(floor + np.abs(values - floor))[0])
         high = max(high, _extremes(ceiling - np.abs(values - ceiling))[1])
-    if low == high:
-        return least, most
-    return min(low, max(least, high - NOISE_RANGE * noise)), max(high, min(most, low + NOISE_RANGE * noise))
+    return min(low, max(least, high - allowed)), max(high, min(most, low + allowed))
 
 
 def black_and_white(low: float, high: float) -> tuple[float, float]:

@@ -27,7 +27,7 @@ def to_rgb(image: Image.Image) -> Image.Image:
 
 def _is_alpha(band: np.ndarray) -> bool:
     """Writers of rasters call any fourth band alpha. Real alpha is mostly opaque where it is not clear."""
-    return 2 * np.count_nonzero(band == band.max()) >= np.count_nonzero(band)
+    return bool(2 * np.count_nonzero(band == band.max()) >= np.count_nonzero(band))
 
 
 def array_to_bytes(pixels: np.ndarray, no_data: float | None = None, surely_alpha: bool = False) -> np.ndarray:

@@ -1,10 +1,13 @@
 """From an image to the normalised tensor that the networks read."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 from torch.nn import functional
+from torchvision.transforms.v2.functional import to_pil_image
 from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
 
@@ -19,11 +22,15 @@ def normalize(pixels: Tensor) -> Tensor:
     return pixels.to(torch.float32, memory_format=torch.contiguous_format, copy=True).sub_(mean).div_(std)
 
 
-def resized_pixels(image: Image.Image, size_hw: tuple[int, int], antialias: bool = True) -> Tensor:
-    """The image stretched bilinearly to `size_hw` and normalised."""
+def resized(image: Image.Image, size_hw: Sequence[int], antialias: bool = True) -> Image.Image:
+    """The image stretched bilinearly. Training and inference both come through here."""
     if antialias:
-        return normalize(to_tensor(image.resize(size_hw[::-1], Image.Resampling.BILINEAR, reducing_gap=3.0)))
-    return normalize(functional.interpolate(to_tensor(image)[None], size_hw, mode="bilinear")[0])
+        return image.resize((size_hw[1], size_hw[0]), Image.Resampling.BILINEAR, reducing_gap=3.0)
+    return to_pil_image(functional.interpolate(to_tensor(image)[None], tuple(size_hw), mode="bilinear")[0])
+
+
+def resized_pixels(image: Image.Image, size_hw: tuple[int, int], antialias: bool = True) -> Tensor:
+    return normalize(to_tensor(resized(image, size_hw, antialias)))
 
 
 def pad_batch(images: list[Tensor]) -> dict[str, Tensor]:

@@ -7,7 +7,8 @@ import struct
 import urllib.request
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
@@ -48,6 +49,12 @@ class LoadedImage:
     path: str | None = None
     # Its id in the source that it came from.
     id: str | None = None
+    # The file's bytes, where `rgb` was decoded at a reduced size.
+    encoded: bytes | None = field(default=None, repr=False)
+
+    @cached_property
+    def whole_rgb(self) -> Image.Image:
+        return self.rgb if self.encoded is None else load_image(self.encoded).rgb
 
 
 def load_image(source: Any, needed_side: int | None = None, timeout: float | None = None) -> LoadedImage:
@@ -78,6 +85,9 @@ def load_image(source: Any, needed_side: int | None = None, timeout: float | Non
         else:
             with _open(source, timeout) as file:
                 loaded = _decode(file, needed_side)
+                if loaded.rgb.size != loaded.size_wh:
+                    file.seek(0)
+                    loaded.encoded = file.read()
             loaded.path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
             return loaded
         return LoadedImage(image, image.size)

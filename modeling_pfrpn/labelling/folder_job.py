@@ -54,12 +54,14 @@ def summary(rows: Iterable[Row], classes: Iterable[str], failures: int, kept: in
         images += 1
         counts.update(result["label"] for result in row["objects"])
         empty += [] if row["objects"] else [row["file_name"]]
-    by_class = ", ".join(f"{' '.join(name.split())}: {count}" for name, count in counts.items())
+    by_class = ", ".join(f"{name}: {count}" for name, count in counts.items())
     named = ", ".join(empty[:NAMED_IN_A_SUMMARY]) + ", ..." * (len(empty) > NAMED_IN_A_SUMMARY)
     parts = [f"{images} image{'s' * (images != 1)}, {counts.total()} box{'es' * (counts.total() != 1)} ({by_class})"]
     parts += [f"{len(empty)} with no box" + f" ({named})" * bool(empty)]
     parts += [f"{failures} unreadable"] * bool(failures) + [f"{kept} of your files kept"] * bool(kept)
-    return "pfrpn: " + "; ".join(parts) + ". Nothing was found: try a lower --threshold" * (not counts.total())
+    text = "pfrpn: " + "; ".join(parts) + ". Nothing was found: try a lower --threshold" * (not counts.total())
+    # Names stay text on a terminal too.
+    return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
 def label_files(root: Path, images: dict[str, Path], destinations: Destinations, load: Callable[[], Finder]) -> int:

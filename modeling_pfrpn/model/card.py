@@ -43,7 +43,8 @@ def model_card(config: PFRPNConfig, name: str | None) -> str:
     parts = [CARD.format(license=json.dumps(config.license), model=model)]
     for key, title in SECTIONS.items():
         if summary.get(key):
-            body = yaml.safe_dump(summary[key], sort_keys=False, default_flow_style=None, width=110, allow_unicode=True)
+            flow = False if key == "credits" else None
+            body = yaml.safe_dump(summary[key], sort_keys=False, default_flow_style=flow, width=110, allow_unicode=True)
             # An indented block shows any name in it as plain text.
             parts.append(f"## {title}\n\n" + "".join(f"    {line}\n" for line in body.splitlines()))
     text = "\n".join([*parts, ""])

@@ -145,7 +145,7 @@ class PFRPNConfig(PreTrainedConfig):
         if not 1 <= self.router_top_k <= self.num_feature_levels:
             raise ValueError(f"router_top_k must be from 1 to {self.num_feature_levels}, not {self.router_top_k}")
         if not 0 <= self.object_token_index < len(self.prompt_groups) == len(self.prompt_positions):
-            raise ValueError("prompt_groups and prompt_positions need one entry a token, the object token's too")
+            raise ValueError("prompt_groups and prompt_positions need one entry a token, also for object_token_index")
 
     @property
     def design(self) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 from transformers import BatchFeature
 from transformers.image_processing_utils import BaseImageProcessor
 
+from ..boxes.alternatives import with_alternatives
 from ..boxes.checks import checked_boxes
 from ..boxes.detections import Detections, check_threshold
 from ..boxes.ops import cxcywh_to_xyxy, xyxy_to_cxcywh
@@ -17,8 +18,26 @@ from ..images.pixels import pad_batch, resized_pixels
 from ..images.reading import load_image
 from .dense.neck import CELL
 
+SETTINGS = {"size": dict, "antialias": bool, "duplicate_iou": float | None, "alternatives": bool, "looks_closer": bool}
 RAW_PROPOSALS = 100
 RELEASE_SIZE = {"shortest_edge": 800, "longest_edge": 1333}
+
+
+@dataclass(frozen=True)
+class Limits:
+    """An image's result is its best `top_k` boxes and all from the score `all_from`, but none below `threshold`."""
+
+    top_k: int
+    threshold: float
+    all_from: float
+
+    @classmethod
+    def of(cls, top_k: int | None, threshold: float = 0.0, all_from: float = torch.inf) -> "Limits":
+        """Only the user's own `top_k` drops a box that reaches the threshold."""
+        check_threshold(threshold)
+        if top_k is None:
+            return cls(RAW_PROPOSALS, threshold, min(threshold or torch.inf, all_from))
+        return cls(int(top_k), threshold, all_from)
 
 
 class PFRPNImageProcessor(BaseImageProcessor):
@@ -26,10 +45,12 @@ class PFRPNImageProcessor(BaseImageProcessor):
 
     Args:
         size: `{"height", "width"}` stretches every image to one size; `{"shortest_edge", "longest_edge"}` keeps
-            its shape, as the release does, and pads a batch.
+            its shape, as the release does, and pads a batch; so does `{"max_pixels"}`, in whole patches.
         antialias: The release resizes without.
         duplicate_iou: For dense models, which answer an object several times: the overlap with a better box above
             which a box's score starts to fall. None keeps the model's scores.
+        alternatives: Whether raw proposals also have looser and tighter boxes, if the model estimates its errors.
+        looks_closer: Whether the pipelines run tiles on their own where an image is long or its objects are small.
     """
 
     model_input_names = ["pixel_values", "pixel_mask"]
@@ -39,6 +60,8 @@ class PFRPNImageProcessor(BaseImageProcessor):
         size: dict[str, int] | None = None,
         antialias: bool = False,
         duplicate_iou: float | None = None,
+        alternatives: bool = False,
+        looks_closer: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -47,25 +70,32 @@ class PFRPNImageProcessor(BaseImageProcessor):
             raise ValueError(f"size needs height and width, shortest_edge and longest_edge, or max_pixels, not {size}")
         self.antialias = antialias
         self.duplicate_iou = duplicate_iou
+        self.alternatives = alternatives
+        self.looks_closer = looks_closer
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"auto_map": {"AutoImageProcessor": "image_processing_pfrpn.PFRPNImageProcessor"}}
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"size": dict(self.size), "antialias": self.antialias, "duplicate_iou": self.duplicate_iou}
+        return {name: getattr(self, name) for name in SETTINGS} | {"size": dict(self.size)}
+
+    @property
+    def in_whole_cells(self) -> bool:
+        """Whether inputs have any shape that is made of a dense model's cells."""
+        return "max_pixels" in self.size
 
     @property
     def needed_side(self) -> int | None:
         """The side that an image must keep when it is decoded at a reduced size; None where it must not be."""
-        side = max(self.resized_size((1, 1))) if "max_pixels" in self.size else max(self.size.values())
+        side = max(self.resized_size((1, 1))) if self.in_whole_cells else max(self.size.values())
         return side if self.antialias else None
 
     def resized_size(self, size_wh: tuple[int, int]) -> tuple[int, int]:
         """The model's input (height, width) for an image of this (width, height)."""
         if "height" in self.size:
             return self.size["height"], self.size["width"]
-        if "max_pixels" in self.size:
+        if self.in_whole_cells:
             cells = self.size["max_pixels"] // CELL**2
             short = max(2, round(math.sqrt(cells * min(size_wh) / max(size_wh))))
             sides = sorted([short * CELL, cells // short * CELL], reverse=size_wh[1] > size_wh[0])
@@ -105,29 +135,29 @@ class PFRPNImageProcessor(BaseImageProcessor):
 
         With no `top_k` these are all that reach the threshold or, with no threshold either, a hundred.
         """
-        check_threshold(threshold)
         results = []
         for image in range(len(outputs["scores"])):
             size_hw = (1, 1) if target_sizes is None else torch.as_tensor(target_sizes[image]).tolist()
-            found = self.detections(outputs, image, (size_hw[1], size_hw[0]), *box_limits(top_k, threshold))
-            found = found[found.scores >= threshold]
+            size_wh, limits = (size_hw[1], size_hw[0]), Limits.of(top_k, threshold)
+            found = self.finished(self.detections(outputs, image, size_wh, limits), size_wh, limits)
             results.append({"scores": found.scores, "labels": found.labels, "boxes": found.boxes})
         return results
 
-    def detections(
-        self, outputs: Any, image: int, size_wh: Sequence[int], top_k: int, all_from: float = torch.inf
-    ) -> Detections:
-        """One image's best `top_k` boxes, and all from a score. The outputs may be tensors or NumPy arrays."""
-        boxes, scores = (
-            torch.as_tensor(outputs[key][image]).detach().float().cpu() for key in ("pred_boxes", "scores")
+    def detections(self, outputs: Any, image: int, size_wh: tuple[int, int], limits: Limits) -> Detections:
+        """One image's best boxes, in its pixels. The outputs may be tensors or NumPy arrays."""
+        keys = [key for key in ("pred_boxes", "scores", "box_errors") if outputs.get(key) is not None]
+        boxes, *more = (torch.as_tensor(outputs[key][image]).detach().float().cpu() for key in keys)
+        found = Detections.nameless(cxcywh_to_xyxy(boxes).clamp(0, 1), *more)
+        found = found.best(limits.top_k, self.duplicate_iou, limits.all_from)
+        return replace(found, boxes=found.boxes * torch.tensor(size_wh * 2))
+
+    def finished(self, found: Detections, size_wh: tuple[int, int], limits: Limits) -> Detections:
+        """The boxes that reach the threshold or, as raw proposals, the best among them and their alternatives."""
+        if limits.threshold:
+            return found[found.scores >= limits.threshold]
+        return (
+            with_alternatives(found, size_wh).best(limits.top_k, None, limits.all_from) if self.alternatives else found
         )
-        found = Detections.nameless(cxcywh_to_xyxy(boxes).clamp(0, 1), scores).best(top_k, self.duplicate_iou, all_from)
-        return replace(found, boxes=found.boxes * torch.tensor([*size_wh] * 2))
-
-
-def box_limits(top_k: int | None, threshold: float) -> tuple[int, float]:
-    """How many boxes to give, and the score from which none is left out. Only the user's own limit drops one."""
-    return (RAW_PROPOSALS, threshold or torch.inf) if top_k is None else (int(top_k), torch.inf)
 
 
 def _labels(entry: dict[str, Any], size_wh: tuple[int, int], number: int) -> dict[str, Tensor]:

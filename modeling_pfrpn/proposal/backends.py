@@ -5,8 +5,7 @@ import importlib.util
 import logging
 import sys
 import warnings
-import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -17,17 +16,17 @@ from filelock import FileLock
 from huggingface_hub import cached_assets_path
 from torch import Tensor, nn
 
-from ..common.digests import weights_digest
+from ..common.digests import fingerprint, weights_digest
 from ..common.files import atomic
 
 Network = Callable[[Tensor], dict[str, Tensor]]
 """From unpadded `pixel_values` to a tensor for each of `OUTPUTS`."""
 
-OUTPUTS = ("logits", "pred_boxes", "scores", "features")
+OUTPUTS = ("logits", "pred_boxes", "scores", "features", "box_errors")
 
 
 class Inference(nn.Module):
-    """The model with tensors in and out. `features` is the backbone's last map, for few-shot matching."""
+    """The model with tensors in and out. `features` is the backbone's last map; not every model has `box_errors`."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
@@ -35,7 +34,8 @@ class Inference(nn.Module):
 
     def forward(self, pixel_values: Tensor, features: tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]:
         output = self.model(pixel_values, backbone_features=features, output_backbone_features=True)
-        return output.logits, output.pred_boxes, output.scores, output.backbone_features[-1]
+        outputs = output.logits, output.pred_boxes, output.scores, output.backbone_features[-1], output.box_errors
+        return tuple(part for part in outputs if part is not None)
 
 
 class _Backbone(Inference):
@@ -49,20 +49,23 @@ def _require(package: str) -> None:
         raise ImportError(f"this needs {package}: install pfrpn with its '{extra}' extra")
 
 
-def export_onnx(
-    network: nn.Module, path: Path, size_hw: tuple[int, ...], outputs: tuple[str, ...] | None = None
-) -> None:
-    """Write one float32 file that takes `pixel_values` of shape (1, 3, height, width)."""
+def export_onnx(network: nn.Module, path: Path, size_hw: tuple[int, ...] | None, names: Sequence[str] = ()) -> None:
+    """Write one float32 file that takes `pixel_values` of shape (1, 3, height, width).
+
+    With no size, which only a dense model allows, they may be any multiples of its cell.
+    """
     _require("onnxscript")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    any_size = {2: torch.export.Dim.DYNAMIC, 3: torch.export.Dim.DYNAMIC}
     with torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings(action="ignore"):
-        network, example = copy.deepcopy(network).float().cpu().eval(), (torch.zeros(1, 3, *size_hw),)
+        network, example = copy.deepcopy(network).float().cpu().eval(), torch.zeros(1, 3, *size_hw or (432, 592))
         torch.onnx.export(
             network,
-            example,
+            (example,),
             path,
             input_names=["pixel_values"],
-            output_names=outputs,
+            output_names=names[: len(network(example))] if names else None,
+            dynamic_shapes=None if size_hw else {"pixel_values": any_size},
             external_data=False,
             verbose=False,
         )
@@ -94,8 +97,8 @@ def _openvino(path: Path) -> Callable[[np.ndarray], Any]:
 ENGINES = {"onnxruntime": _onnxruntime, "openvino": _openvino}
 
 
-def load_backend(name: str, model: Any) -> Network:
-    """Another engine runs the backbone, which is most of the work, exported once for each input size and cached.
+def load_backend(name: str, model: Any, any_size: bool) -> Network:
+    """Another engine runs the backbone, which is most of the work: exported for any size, or for each, and cached.
 
     The rest stays in PyTorch: an engine that lowers precision for speed would round the boxes' coordinates too.
     """
@@ -105,25 +108,24 @@ def load_backend(name: str, model: Any) -> Network:
     _require(name)
 
     @lru_cache(maxsize=2)
-    def engine(height: int, width: int) -> Callable[[np.ndarray], Any]:
-        settings = zlib.crc32(f"{model.config.dense} {model.config.backbone_config}".encode())
-        path = (
-            cached_assets_path("pfrpn", "onnx")
-            / f"{weights_digest(model.backbone)}-{settings:08x}-{height}x{width}.onnx"
-        )
+    def engine(size_hw: tuple[int, ...] | None) -> Callable[[np.ndarray], Any]:
+        made_from = [weights_digest(model.backbone), model.config.design, str(model.config.backbone_config), size_hw]
+        path = cached_assets_path("pfrpn", "onnx") / f"{fingerprint(made_from)}.onnx"
         with FileLock(f"{path}.lock"):
             if not path.exists():
                 with atomic(path) as draft:
-                    export_onnx(_Backbone(model), draft, (height, width))
+                    export_onnx(_Backbone(model), draft, size_hw)
         return ENGINES[name](path)
 
     def run(pixels: Tensor) -> dict[str, Tensor]:
         features = None
         if name != "torch":
-            rows = [engine(*pixels.shape[2:])(image[None].cpu().numpy()) for image in pixels]
+            rows = [
+                engine(None if any_size else tuple(pixels.shape[2:]))(image[None].cpu().numpy()) for image in pixels
+            ]
             features = tuple(
                 torch.from_numpy(np.concatenate(maps)).to(pixels.device) for maps in zip(*rows, strict=True)
             )
-        return dict(zip(OUTPUTS, Inference(model)(pixels, features), strict=True))
+        return dict(zip(OUTPUTS, Inference(model)(pixels, features), strict=False))
 
     return run

@@ -1,7 +1,9 @@
 """`pipeline("object-proposal")`."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import torch
@@ -10,8 +12,9 @@ from torch import Tensor
 from ..boxes.detections import Detections, Result
 from ..common.streams import batched
 from ..images.reading import LoadedImage
-from ..model.image_processing_pfrpn import PFRPNImageProcessor, box_limits
+from ..model.image_processing_pfrpn import Limits, PFRPNImageProcessor
 from .backends import load_backend
+from .closer_look import Pass, closer_windows
 from .image_pipeline import ImagePipeline
 from .tiling import MERGE_IOU, Window, in_image, tile_windows
 
@@ -46,7 +49,7 @@ class ObjectProposalPipeline(ImagePipeline):
         if self.image_processor is None:
             self.image_processor = PFRPNImageProcessor(**(model.config.preprocessing or {}))
         self.backend = backend
-        self._network = load_backend(backend, self.model.eval())
+        self._network = load_backend(backend, self.model.eval(), self.image_processor.in_whole_cells)
 
     def needed_side(self, **forward_options: Any) -> int | None:
         return None if forward_options.get("tile_size") else self.image_processor.needed_side
@@ -59,37 +62,61 @@ class ObjectProposalPipeline(ImagePipeline):
         all_from: float = torch.inf,
         tile_size: int | None = None,
     ) -> list[Proposed]:
-        top_k, sure = box_limits(top_k, threshold)
-        limits = top_k, min(sure, all_from)
+        limits = Limits.of(top_k, threshold, all_from)
         proposed = self._one_pass(images, limits)
         for image, whole in zip(images, proposed, strict=True):
-            if tile_size and (windows := tile_windows(image.size_wh, int(tile_size))):
-                joined = Detections.join([whole.detections, *self._on_tiles(image, windows, limits)])
-                whole.detections = joined.best(limits[0], MERGE_IOU, limits[1])
-            whole.detections = whole.detections[whole.detections.scores >= threshold]
+            first = self._as_pass(whole.detections, (0, 0, *image.size_wh))
+            parts = (
+                self._on_tiles(image, first, int(tile_size), limits)
+                if tile_size
+                else self._closer(image, first, limits)
+            )
+            if len(parts) > 1:
+                # Tiles overlap, so even a model that answers each object once has duplicates now.
+                duplicate_iou = self.image_processor.duplicate_iou or MERGE_IOU
+                whole.detections = Detections.join(parts).best(limits.top_k, duplicate_iou, limits.all_from)
+            whole.detections = self.image_processor.finished(whole.detections, image.size_wh, limits)
         return proposed
 
-    def _one_pass(self, images: list[LoadedImage], limits: tuple[int, float]) -> list[Proposed]:
+    def _one_pass(self, images: list[LoadedImage], limits: Limits) -> list[Proposed]:
         # Only images of one input size share a batch. Padding would change their results.
         groups: dict[tuple[int, int], list[int]] = {}
         for index, image in enumerate(images):
             groups.setdefault(self.image_processor.resized_size(image.size_wh), []).append(index)
         proposed = {}
         for indices in groups.values():
-            outputs = self._network(
-                self.image_processor([images[index] for index in indices])["pixel_values"].to(self.device)
-            )
+            pixel_values = self.image_processor([images[index] for index in indices])["pixel_values"]
+            outputs = self._network(pixel_values.to(self.device))
             for row, index in enumerate(indices):
-                found = self.image_processor.detections(outputs, row, images[index].size_wh, *limits)
+                found = self.image_processor.detections(outputs, row, images[index].size_wh, limits)
                 proposed[index] = Proposed(found, outputs["features"][row])
         return [proposed[index] for index in range(len(images))]
 
-    def _on_tiles(self, image: LoadedImage, windows: list[Window], limits: tuple[int, float]) -> Iterator[Detections]:
-        """Each window's boxes, in the image's pixels."""
+    def _as_pass(self, found: Detections, window: Window) -> Pass:
+        size_wh = window[2] - window[0], window[3] - window[1]
+        return Pass(
+            window, math.sqrt(math.prod(self.image_processor.resized_size(size_wh)) / math.prod(size_wh)), found
+        )
+
+    def _passes(self, image: LoadedImage, windows: list[Window], limits: Limits) -> Iterator[Pass]:
         for batch in batched(windows, 1 if self.device.type == "cpu" else TILES_PER_GPU_BATCH):
-            tiles = [LoadedImage(tile := image.rgb.crop(window), tile.size) for window in batch]
+            tiles = [LoadedImage(tile := image.whole_rgb.crop(window), tile.size) for window in batch]
             for window, proposed in zip(batch, self._one_pass(tiles, limits), strict=True):
-                yield in_image(proposed.detections, window, image.size_wh)
+                yield self._as_pass(in_image(proposed.detections, window, image.size_wh), window)
+
+    def _closer(self, image: LoadedImage, seen: Pass, limits: Limits, wider_scale: float = 0.0) -> list[Detections]:
+        """What is believed of a pass, and of each closer one that it leads to."""
+        windows = closer_windows(seen) if self.image_processor.looks_closer else []
+        closer = (self._closer(image, part, limits, seen.scale) for part in self._passes(image, windows, limits))
+        return [seen.believed(wider_scale, windows), *chain.from_iterable(closer)]
+
+    def _on_tiles(self, image: LoadedImage, first: Pass, tile_size: int, limits: Limits) -> list[Detections]:
+        """The same for the whole image and for tiles that cover it, down to `tile_size`."""
+        parts, wider, wider_scale = [], [first], 0.0
+        for windows in tile_windows(image.size_wh, tile_size):
+            parts += [seen.believed(wider_scale, [seen.window]) for seen in wider]
+            wider_scale, wider = wider[0].scale, list(self._passes(image, windows, limits))
+        return parts + [seen.believed(wider_scale, []) for seen in wider]
 
     def postprocess(self, output: Proposed) -> list[Result]:
         return output.detections.to_results()

@@ -27,16 +27,16 @@ def cover(window: Window, tile_wh: tuple[int, int], overlap: float) -> list[Wind
     return [(left, top, right, bottom) for top, bottom in spans[1] for left, right in spans[0]]
 
 
-def tile_windows(size_wh: tuple[int, int], tile_size: int) -> list[Window]:
-    """The tiles of an image that is larger than one.
+def tile_windows(size_wh: tuple[int, int], tile_size: int) -> list[list[Window]]:
+    """The tiles of an image that is larger than one, in rounds from the largest.
 
-    An object too large for the overlap may be cut in every tile, so tiles three times the size follow, and so on.
+    An object too large for the overlap may be cut in every tile, so there are tiles three times the size, and so on.
     """
-    windows: list[Window] = []
-    while tile_size < max(size_wh) / (1.5 if windows else 1):
-        windows += cover((0, 0, *size_wh), (tile_size, tile_size), OVERLAP)
+    rounds: list[list[Window]] = []
+    while tile_size < max(size_wh) / (1.5 if rounds else 1):
+        rounds.insert(0, cover((0, 0, *size_wh), (tile_size, tile_size), OVERLAP))
         tile_size *= 3
-    return windows
+    return rounds
 
 
 def uncut(boxes_xyxy: Tensor, window: Window, size_wh: tuple[int, int]) -> Tensor:

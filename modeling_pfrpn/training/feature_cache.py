@@ -6,7 +6,7 @@ import random
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
-from itertools import count, islice
+from itertools import count
 from pathlib import Path
 
 import torch
@@ -15,7 +15,6 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 from torchvision.transforms.v2.functional import to_pil_image
-from tqdm import tqdm
 
 from ..common.digests import fingerprint, weights_digest
 from ..common.files import atomic
@@ -68,14 +67,13 @@ class FeatureCache:
     def fill(self, source: TrainingSource, processes: Processes) -> None:
         """Write this process's share of the views that are not there yet."""
         files = self._files(source)
-        missing = {index for index in range(processes.rank, len(files), processes.count) if not files[index].exists()}
-        if not missing:
+        if all(file.exists() for file in files):
             return
-        model = copy.deepcopy(self.model).to(self.dtype).eval()
-        views = islice(fresh_samples(source, self.processor, self.turn), max(missing) + 1)
-        for index, pending in enumerate(tqdm(views, "Caching", len(files), disable=True if processes.rank else None)):
-            if index in missing:
-                self._write(pending(), model, self.teachers.get(source.teacher or ""), files[index])
+        model, teacher = copy.deepcopy(self.model).to(self.dtype).eval(), self.teachers.get(source.teacher or "")
+        views = zip(files, fresh_samples(source, self.processor, self.turn), strict=False)
+        for file, pending in processes.share(views, "Caching", len(files)):
+            if not file.exists():
+                self._write(pending(), model, teacher, file)
 
     def _write(self, sample: Sample, model: PFRPNForObjectDetection, teacher: Teacher | None, file: Path) -> None:
         buffer = io.BytesIO()

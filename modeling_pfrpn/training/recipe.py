@@ -12,10 +12,11 @@ from ..common.errors import DataError
 from ..common.settings import parse_yaml, read_yaml, validated
 from ..data.sources import Source
 from ..model.configuration_pfrpn import PFRPNConfig
+from ..model.image_processing_pfrpn import SETTINGS
 from .augmentation.transforms import Augmentation
 
-TEXT_KEYS = ("path", "images", "output_dir", "cache_dir", "start_from", "backbone", "hub_model_id", "split", "name")
-TEXT_KEYS += ("teacher",)
+TEXT_KEYS = {"path", "images", "output_dir", "cache_dir", "start_from", "backbone", "hub_model_id", "split", "name"}
+TEXT_KEYS |= {"teacher"}
 
 
 @dataclass
@@ -109,7 +110,7 @@ def load_recipe(path: str | Path, overrides: Sequence[str] = ()) -> Recipe:
     for section, given, kinds in (
         ("training", recipe.training, _fields(TrainingArguments)),
         ("model.config", recipe.model.config, _fields(PFRPNConfig)),
-        ("model.processor", recipe.model.processor, {"size": None, "antialias": bool, "duplicate_iou": float | None}),
+        ("model.processor", recipe.model.processor, SETTINGS),
     ):
         for key, value in given.items():
             if key not in kinds:

@@ -97,9 +97,9 @@ def _openers(
 ) -> list[Opener]:
     """For each input size, what starts a source's samples. Views that are to be cached are made here."""
     # A processor that only fixes the number of pixels trains on squares, because padding would reach the backbone.
-    given = recipe.sizes or ([processor.resized_size((1, 1))] if "max_pixels" in processor.size else [])
+    given = recipe.sizes or ([processor.resized_size((1, 1))] if processor.in_whole_cells else [])
     sizes = [{"height": height, "width": width} for height, width in given] or [processor.size]
-    processors = [PFRPNImageProcessor(**processor.settings | {"size": size}) for size in sizes]
+    processors = [PFRPNImageProcessor(size, processor.antialias) for size in sizes]
     fixed = "height" in sizes[0]
     if not fixed and any(source.augmentation.mosaic for source in sources):
         raise DataError("mosaics need `sizes`, or a processor with a fixed height and width")
@@ -149,7 +149,9 @@ def build_trainer(recipe: Recipe) -> tuple[ProposalTrainer, RunFolder]:
     folder = RunFolder(recipe, processes)
     set_seed(arguments.seed)
     model, processor = build_model(recipe.model)
-    model.config.training_summary = _summary(recipe)
+    # A fine-tuned model still owes what its start was made from.
+    credits = (model.config.training_summary or {}).get("credits")
+    model.config.training_summary = _summary(recipe) | ({"credits": credits} if credits else {})
     multiples = freeze(model, recipe.rates)
     model.to(arguments.device)
     precision = torch.bfloat16 if arguments.bf16 else torch.float32

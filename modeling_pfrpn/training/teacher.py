@@ -2,9 +2,9 @@
 
 import torch
 from torch import Tensor
-from torchvision.ops import box_iou, nms
+from torchvision.ops import box_area, box_iou, nms
 
-from ..boxes.ops import area, cxcywh_to_xyxy
+from ..boxes.ops import cxcywh_to_xyxy
 from ..checkpoints.loading import resolve_model
 from ..common.digests import weights_digest
 from ..common.errors import DataError
@@ -39,7 +39,7 @@ class Teacher:
 def completed(targets: Targets, found: Tensor) -> Targets:
     """The targets, and those of a teacher's boxes that are not among them, each as sure as its score."""
     # A small box may miss its object's label by much, and still be of that object.
-    same_object = torch.where(area(found) < SMALL_AREA, 0.1, 0.4)[:, None]
+    same_object = torch.where(box_area(found) < SMALL_AREA, 0.1, 0.4)[:, None]
     found = found[(found[:, 4] > LOWEST_TAUGHT) & (box_iou(found[:, :4], targets.boxes) < same_object).all(1)]
     weights = (found[:, 4] - 0.1).clamp(max=MODEL_LABEL_WEIGHT)
     return targets + Targets(found[:, :4], weights, torch.ones(len(found), dtype=torch.bool))

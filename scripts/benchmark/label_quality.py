@@ -18,15 +18,15 @@ def main(path: str, fraction: str) -> None:
     counts: dict[str, Counter[str]] = {}
     for record in Source(path, fraction=float(fraction)).records():
         image, record = record.open()
-        encoded, truth = segmenter.encode(image.rgb), torch.tensor(record.boxes) / torch.tensor(image.size_wh * 2)
+        encoded, gt_boxes = segmenter.encode(image.rgb), torch.tensor(record.boxes) / torch.tensor(image.size_wh * 2)
         for name, boxes in {
             "whole image": torch.tensor([[0.05, 0.05, 0.95, 0.95]]),
             "segments": segment_everything(segmenter, encoded)[0],
             "objects": confident_objects(proposer, segmenter, image, encoded)[0],
         }.items():
-            hits = iou(boxes[:, None], truth) >= 0.5
+            hits = iou(boxes[:, None], gt_boxes) >= 0.5
             counts.setdefault(name, Counter()).update(
-                images=1, boxes=len(boxes), truths=len(truth), found=int(hits.any(0).sum())
+                images=1, boxes=len(boxes), truths=len(gt_boxes), found=int(hits.any(0).sum())
             )
     for name, count in counts.items():
         precision, recall = count["found"] / count["boxes"], count["found"] / count["truths"]

@@ -47,6 +47,8 @@ def find_format(listing: Listing) -> Format:
         ):
             raise listing.not_understood()
         return BY_SUFFIX.get(listing.file.suffix.lower(), "imagefolder" if listing.file.stem == "metadata" else "hub")
+    if not (listing.file or listing.images or listing.with_suffix(".parquet")) and (whole := _set_round(listing.root)):
+        return find_format(Listing(whole))
     if not listing.file and is_yolo(listing):
         return "yolo"
     for file in listing.with_suffix(".xml")[:20]:

@@ -7,7 +7,7 @@ from typing import Any
 from ...common.errors import DataError
 from ..description import SourceDescription
 from ..records import Annotations, Record
-from .entries import id_text, naming, stated_size
+from .entries import class_name, id_text, naming, stated_size
 from .finder import ImageFinder
 
 
@@ -25,7 +25,7 @@ def read_coco(content: dict[str, Any], file: Path, source: SourceDescription) ->
         annotations = list(content.get("annotations") or [])
     for number, category in enumerate(categories, 1):
         with naming(f"{file}: entry {number} of categories"):
-            if names.setdefault(id_text(category["id"]), str(category["name"])) != str(category["name"]):
+            if names.setdefault(id_text(category["id"]), name := class_name(category["name"])) != name:
                 raise ValueError(f"the id {category['id']} is used twice")
     for number, image in enumerate(images, 1):
         with naming(f"{file}: entry {number} of images"):

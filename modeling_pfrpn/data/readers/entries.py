@@ -13,7 +13,7 @@ def naming(entry: object) -> Iterator[None]:
         yield
     except DataError:
         raise
-    except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError) as error:
+    except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError, SyntaxError) as error:
         raise DataError(f"{entry}: {f'it has no {error}' if isinstance(error, KeyError) else error}") from error
 
 
@@ -21,6 +21,12 @@ def stated_size(width: object, height: object) -> tuple[int, int] | None:
     """A size as files write it, where zero or nothing means unknown."""
     size = round(float(str(width or "").strip() or 0)), round(float(str(height or "").strip() or 0))
     return size if all(size) else None
+
+
+def class_name(value: object) -> str:
+    if value is None or not str(value).strip():
+        raise ValueError("a class has no name")
+    return id_text(value).strip()
 
 
 def id_text(identifier: object) -> str:

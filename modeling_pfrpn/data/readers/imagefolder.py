@@ -7,8 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import pandas
 import pyarrow.parquet
 
+from ...common.errors import DataError
 from ...common.settings import read_lines
 from ..description import SourceDescription
 from ..records import Annotations
@@ -21,11 +23,20 @@ from .rows import RowReader, lookup
 METADATA_FILES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 
 
+def _csv_rows(file: Path) -> list[Any]:
+    try:
+        table = pandas.read_csv(file, sep=None, engine="python", dtype=str, skipinitialspace=True, encoding="utf-8-sig")
+    except (ValueError, csv.Error) as error:
+        raise DataError(f"{file}: not valid CSV: {error}") from error
+    table = table.dropna(how="all").fillna("").map(str.strip)
+    return table.rename(columns=lambda name: name.strip().lower()).to_dict("records")
+
+
 def read_table(file: Path) -> list[dict[str, Any]]:
     if file.suffix == ".parquet":
         return pyarrow.parquet.read_table(file).to_pylist()
-    rows, is_csv = [], file.suffix == ".csv"
-    for number, line in enumerate(csv.DictReader(read_lines(file)) if is_csv else read_lines(file), 1):
+    rows = []
+    for number, line in enumerate(_csv_rows(file) if file.suffix == ".csv" else read_lines(file), 1):
         with naming(f"{file}: row {number}"):
             if isinstance(line, dict):
                 nested = {key: text for key, text in line.items() if key != "file_name" and text[:1] in ("[", "{")}

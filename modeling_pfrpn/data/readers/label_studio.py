@@ -6,7 +6,7 @@ from typing import Any
 from ...images.folders import is_image
 from ..description import SourceDescription
 from ..records import Annotations, Record
-from .entries import naming, stated_size
+from .entries import class_name, naming, stated_size
 from .finder import ImageFinder
 from .shapes import box_round, turned_box
 
@@ -65,7 +65,7 @@ def read_label_studio(content: list[Any], file: Path, source: SourceDescription)
                     record.size_wh = stated_size(region.get("original_width"), region.get("original_height"))
                     record.boxes.append(_box(region, *record.size_wh or (1, 1)))
                     labels = [value[0] for key, value in region.items() if key.endswith("labels") and value]
-                    record.labels.append(str(labels[0]) if labels else "object")
+                    record.labels.append(class_name(labels[0]) if labels else "object")
             records.append(record)
     with naming(file):
         if not any(record.boxes for record in records):

@@ -9,7 +9,7 @@ from typing import Any
 from ...images.reading import IMAGE_SUFFIXES
 from ..description import SourceDescription
 from ..records import Annotations, Record
-from .entries import naming, stated_size
+from .entries import class_name, naming, stated_size
 from .finder import ImageFinder
 from .shapes import box_round, ellipse_box
 
@@ -48,7 +48,7 @@ def read_labelme(content: dict[str, Any], file: Path, source: SourceDescription)
             group = shape.get("group_id") if kind == "polygon" else None
             if kind not in WITHOUT_AREA:
                 box = box_round(points)
-                groups.setdefault((str(shape["label"]), (number,) if group is None else group), []).extend(
+                groups.setdefault((class_name(shape["label"]), (number,) if group is None else group), []).extend(
                     [box[:2], box[2:]]
                 )
     with naming(file):
@@ -69,6 +69,6 @@ def read_create_ml(content: list[Any], file: Path, source: SourceDescription) ->
         with naming(f"{file}: entry {number}"):
             name, objects = entry.get("imagefilename") or entry["image"], entry["annotations"]
             boxes = [[one["coordinates"][key] for key in ("x", "y", "width", "height")] for one in objects]
-            labels = [str(one["label"]) for one in objects]
+            labels = [class_name(one["label"]) for one in objects]
             records.append(Record(name, find(name), str(file), boxes, labels, box_format="cxcywh"))
     return Annotations(records)

@@ -16,7 +16,8 @@ class Listing:
     """`file` is the source's path if that is a file, and `root` the folder that it is or is in."""
 
     def __init__(self, path: Path) -> None:
-        self.file, self.root = (None, path) if path.is_dir() else (path, path.parent)
+        self.file = None if path.is_dir() else path
+        self.root = path.parent if self.file else path
 
     @cached_property
     def files(self) -> list[Path]:

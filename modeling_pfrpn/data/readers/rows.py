@@ -6,7 +6,7 @@ from ...boxes.detections import CORNERS
 from ...common.errors import DataError
 from ..description import SourceDescription
 from ..records import Record
-from .entries import id_text, naming
+from .entries import class_name, naming
 
 CATEGORY_NAMES = ("category", "categories", "category_id", "label", "labels", "class", "name")
 
@@ -52,9 +52,9 @@ class RowReader:
         return column
 
     def _label(self, value: Any) -> str:
-        if value is None or value == -1:
+        if value in (None, "", -1):
             return "object"
-        return self.class_names[value] if self.class_names else id_text(value)
+        return self.class_names[value] if self.class_names else class_name(value)
 
     def __call__(self, row: dict[str, Any], identifier: Any, image: Any) -> Record:
         source = self.source

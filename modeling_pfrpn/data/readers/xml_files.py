@@ -76,9 +76,14 @@ def _voc_record(file: Path, tree: Any, name: str, namesakes: list[Path], source:
         raise DataError(f"{file}: not VOC XML, which starts with <annotation>")
     stated = (tree.findtext("filename") or file.stem).strip()
 
-    def nearness(image: Path) -> tuple[int, bool, bool]:
-        shared = len(set(image.parent.parts) & set(file.parent.parts)) - len(image.parts)
-        return shared, image.name == PurePath(stated).name, image.parent.name in ("JPEGImages", "images")
+    def nearness(image: Path) -> tuple[int, int, bool, bool]:
+        shared = len(set(image.parent.parts) & set(file.parent.parts))
+        return (
+            shared,
+            -len(image.parts),
+            image.name == PurePath(stated).name,
+            image.parent.name in ("JPEGImages", "images"),
+        )
 
     # Files get renamed in pairs while the name inside stays, so an image of the same name comes first.
     ranks = sorted(map(nearness, namesakes), reverse=True)

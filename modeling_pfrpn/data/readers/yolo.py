@@ -100,7 +100,7 @@ class YoloSet:
         if not (self.described_by and self.described_by.parent == self.root):
             lists = [file for file in sorted(self.root.glob("*.txt")) if split_names(file.stem) & wanted]
             return [file for file in lists if any(is_image(Path(line.strip())) for line in read_lines(file))]
-        stated = next(
+        stated: Any = next(
             (value for key, value in self.description.items() if value and split_names(str(key)) & wanted), []
         )
         # `path` comes first, as in Ultralytics. It is often from another machine.

@@ -8,11 +8,11 @@ import torch
 from PIL import Image
 from torch import Tensor
 from torchvision import tv_tensors
+from torchvision.ops import box_area
 from torchvision.transforms import v2
 
-from ...boxes.ops import area
 from ...data.records import Record
-from ...images.pixels import to_tensor
+from ...images.pixels import resized, to_tensor
 from ...model.image_processing_pfrpn import PFRPNImageProcessor
 from .chance import chance, log_uniform, uniform
 from .colour import vary_colour
@@ -71,7 +71,7 @@ def _cropped(view: View, settings: Augmentation, size_hw: Sequence[int] | None) 
         height = min(height, width / aspect * settings.most_stretch)
     cropped = _transformed(view, v2.RandomCrop([max(1, round(height)), max(1, round(width))]))
     # What is left of a box that was mostly cut off no longer fits its object.
-    return View(cropped.image, cropped.targets[area(cropped.targets.boxes) > 0.35 * area(view.targets.boxes)])
+    return View(cropped.image, cropped.targets[box_area(cropped.targets.boxes) > 0.35 * box_area(view.targets.boxes)])
 
 
 def _single(
@@ -83,7 +83,10 @@ def _single(
     if size_hw is None:
         scale = uniform(settings.smallest_scale, 1)
         size_hw = [round(side * scale) for side in processor.resized_size(view.image.size)]
-    view = _transformed(view, v2.Resize(list(size_hw)))
+    stretch = torch.tensor([size_hw[1] / view.image.width, size_hw[0] / view.image.height] * 2)
+    view = View(
+        resized(view.image, size_hw, processor.antialias), view.targets.with_boxes(view.targets.boxes * stretch)
+    )
     return _transformed(view, v2.RandomHorizontalFlip(settings.flip))
 
 
