@@ -103,7 +103,7 @@ def test_the_released_id_is_converted_once_and_proposes(released, monkeypatch, t
     asked = []
     monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", tmp_path)
     monkeypatch.setattr("modeling_pfrpn.checkpoints.loading.cached_assets_path", lambda *_: tmp_path)
-    monkeypatch.setattr("modeling_pfrpn.checkpoints.loading.require_hub", lambda _: None)
+    monkeypatch.setattr(conversion, "require_hub", lambda _: None)
     monkeypatch.setattr(conversion, "hf_hub_download", lambda *names: asked.append(names) or released[1])
     assert resolve_model("tangqh/PF-RPN") == resolve_model("tangqh/PF-RPN")
     assert asked == [("tangqh/PF-RPN", "pf_rpn_swinb_5p_coco_imagenet.pth")]

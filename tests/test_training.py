@@ -293,6 +293,16 @@ def test_a_run_that_dies_in_a_save_resumes_to_the_same_weights(words, tmp_path, 
         build_trainer(smoke(tmp_path / "broken", *words, "--seed=1"))
 
 
+@pytest.mark.parametrize("words", [[], ["--load_best_model_at_end"]])
+def test_a_run_that_stopped_after_its_last_checkpoint_takes_no_more_steps(words, tmp_path):
+    words = [*words, "--max_steps=8", "--lr_scheduler_type=constant"]
+    train(smoke(tmp_path / "whole", *words))
+    shutil.copytree(tmp_path / "whole", tmp_path / "stopped")
+    (tmp_path / "stopped/model.safetensors").unlink()
+    assert train(smoke(tmp_path / "stopped", *words)).state.global_step == 8
+    assert same_weights(tmp_path / "whole", tmp_path / "stopped")
+
+
 def test_two_processes_survive_a_kill_and_score_as_one(tmp_path):
     command = [*TWO_PROCESSES, "scripts/train.py", SMOKE, "--max_steps=24", "--save_steps=8", "--output_dir"]
     run(*command, tmp_path / "whole")

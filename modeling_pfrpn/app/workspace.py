@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..boxes.detections import Result, confident
+from ..boxes.detections import CONFIDENT, Result, confident
 from ..fewshot.pipeline import FewShotPipeline
 from ..fewshot.support import SupportSet
 from ..images.reading import load_image
@@ -33,7 +33,7 @@ class Workspace:
             name = f"{Path(path).stem} ({copies}){Path(path).suffix}"
         if name not in self.uploads:
             image = load_image(path, detector.proposer.needed_side())
-            self.uploads[name] = Upload(path, image.size_wh, detector.proposer(image))
+            self.uploads[name] = Upload(path, image.size_wh, detector.proposer(image, all_from=CONFIDENT))
         return name
 
     def select(self, name: str, x: float, y: float, threshold: float) -> None:

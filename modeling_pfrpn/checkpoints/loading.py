@@ -7,7 +7,7 @@ from huggingface_hub import cached_assets_path
 from transformers import AutoConfig, PreTrainedModel
 
 from ..common.digests import file_state, fingerprint, weights_digest
-from ..common.hub import is_at_hand, require_hub
+from ..common.hub import reachable
 from .conversion import RELEASED_FILES, convert
 
 DEFAULT_MODEL = str(Path(__file__).parents[1] / "weights")
@@ -23,9 +23,10 @@ def resolve_model(name: str | Path | None = None) -> str:
     folder = cached_assets_path("pfrpn", "converted") / fingerprint(file_state(path) if path.exists() else name)
     try:
         foreign = folder.exists() or name in RELEASED_FILES or path.is_file()
-        if not (folder.exists() or is_at_hand(name)):
-            require_hub(name)
-        if not foreign and AutoConfig.from_pretrained(name, trust_remote_code=False).model_type == "pfrpn":
+        if (
+            not foreign
+            and AutoConfig.from_pretrained(name := reachable(name), trust_remote_code=False).model_type == "pfrpn"
+        ):
             return name
         with FileLock(f"{folder}.lock"):
             if not folder.exists():

@@ -37,20 +37,29 @@ def quietly() -> Iterator[None]:
 def require_hub(name: str) -> None:
     """Ask once whether the Hub answers. The loaders would retry for minutes, and then blame the name."""
     if is_offline_mode():
-        raise ConnectionError(f"{name} is not in the cache, and HF_HUB_OFFLINE forbids downloading it")
+        raise ConnectionError(f"{name} is not on this machine, and HF_HUB_OFFLINE forbids downloading it")
     try:
         get_hf_file_metadata(hf_hub_url(name, "config.json"), timeout=SECONDS_TO_ANSWER)
-    except (HfHubHTTPError, HFValidationError):
-        return  # It answered. The loader will say what is wrong with the name.
     except Exception as error:  # The HTTP client, and so its errors, change with the version of huggingface_hub.
-        raise ConnectionError(
-            f"{name} is not in the cache, and the Hugging Face Hub cannot be reached ({error}). "
-            "Run this once with a network, or copy the cache from a machine that has one"
-        ) from error
+        answered = isinstance(error, HfHubHTTPError) and error.response.status_code < 500
+        # What is wrong with a name, the loader will say.
+        if not (answered or isinstance(error, HFValidationError)):
+            raise ConnectionError(
+                f"{name} is not on this machine, and the Hugging Face Hub cannot be reached ({error}). "
+                "Run this once with a network, or copy the cache from a machine that has one"
+            ) from error
 
 
-def is_at_hand(name: str) -> bool:
-    return Path(name).exists() or isinstance(try_to_load_from_cache(name, "config.json"), str)
+def reachable(name: str) -> str:
+    """A local path as it is; a Hub id if the Hub answers, or else the folder of its cached copy."""
+    try:
+        if not Path(name).exists():
+            require_hub(name)
+    except ConnectionError:
+        if not isinstance(cached := try_to_load_from_cache(name, "config.json"), str):
+            raise
+        return str(Path(cached).parent)
+    return name
 
 
 def from_cache_first(kind: Any, name: str, **options: Any) -> Any:

@@ -109,7 +109,8 @@ class OutputFile:
     def check(self) -> None:
         if self.path.is_dir():
             raise DataError(f"{self.path} is a folder, not a file")
-        if not (self.overwrite or self._written.is_free(self.path)):
+        empty = self.path.is_file() and not self.path.stat().st_size
+        if not (self.overwrite or empty or self._written.is_free(self.path)):
             raise DataError(
                 f"{self.path} exists and is not as pfrpn wrote it, so it is kept; "
                 "choose another name, or pass --overwrite"

@@ -36,8 +36,9 @@ def _has_own_processor(folder: Path) -> bool:
         return False
     if not (folder / CONFIG).exists():
         return True
-    expected = json.loads((folder / CONFIG).read_bytes()).get("preprocessing") or {}
-    return PFRPNImageProcessor.from_pretrained(folder).settings != PFRPNImageProcessor(**expected).settings
+    came_with = json.loads((folder / CONFIG).read_bytes()).get("preprocessing") or {}
+    saved, defaults = json.loads((folder / PROCESSOR).read_bytes()), PFRPNImageProcessor().settings
+    return any(saved.get(name, default) != came_with.get(name, default) for name, default in defaults.items())
 
 
 def write_card(config: PFRPNConfig, folder: Path, name: str) -> None:

@@ -167,6 +167,7 @@ def build_trainer(recipe: Recipe) -> tuple[ProposalTrainer, RunFolder]:
         processes.rank,
         processes.count,
         steps_done * arguments.gradient_accumulation_steps,
+        arguments.max_steps * arguments.gradient_accumulation_steps,
     )
     groups = parameter_groups(model, multiples, arguments.learning_rate, arguments.weight_decay, recipe.muon)
     optimizer = MuonWithAdamW(
@@ -190,6 +191,7 @@ def train(recipe: Recipe) -> ProposalTrainer:
         trainer, folder = build_trainer(recipe)
         if folder.finished:
             print(f"pfrpn: the run in {path} has finished already", file=sys.stderr)
+            trainer.model.load_state_dict(PFRPNForObjectDetection.from_pretrained(path).state_dict())
         else:
             trainer.train(resume_from_checkpoint=folder.checkpoint and str(folder.checkpoint))
             summary = trainer.model.config.training_summary

@@ -65,7 +65,7 @@ class RunFolder:
         if before:
             self._check(before)
         # Release 0.1.0 did not mark a run as finished, but wrote the weights here only at its end.
-        self.finished = bool(before) and before.get("finished", (self.path / "model.safetensors").exists())
+        self.finished = bool(before) and before.get("finished", True) and any(self.path.glob("model*.safetensors"))
         self.processes.gather(None)
         if self.processes.rank == 0:
             for broken in set(self.path.glob("checkpoint-*")) - set(whole):

@@ -92,6 +92,8 @@ class BatchStream(IterableDataset[dict[str, Any]]):
     rank: int = 0
     processes: int = 1
     batches_done: int = 0
+    # Trainer takes a step before it asks whether it has taken the last.
+    batches: int | None = None
 
     def _mixture(self, turn: int) -> Iterator[Pending]:
         streams = [
@@ -110,5 +112,7 @@ class BatchStream(IterableDataset[dict[str, Any]]):
             torch.utils.data._utils.worker._worker_info = None
         sizes = [batched(self._mixture(size), self.batch_size * self.processes) for size in range(len(self.openers))]
         # In one step all processes work at one size, so that none waits for another.
-        for step in islice(chain.from_iterable(zip(*sizes, strict=True)), self.batches_done + turn, None, workers):
+        for step in islice(
+            chain.from_iterable(zip(*sizes, strict=True)), self.batches_done + turn, self.batches, workers
+        ):
             yield collate([pending() for pending in step[self.rank * self.batch_size :][: self.batch_size]])

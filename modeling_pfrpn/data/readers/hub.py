@@ -10,6 +10,7 @@ import datasets
 from datasets.utils.file_utils import xopen
 
 from ...common.errors import DataError
+from ...common.hub import require_hub
 from ..description import SourceDescription
 from ..records import Record
 from ..splits import in_split, splits_of
@@ -28,6 +29,7 @@ def _open(source: SourceDescription) -> datasets.IterableDataset:
         files = [glob.escape(str(file)) for file in parquet_files(source)]
     else:
         try:
+            require_hub(source.path)
             return datasets.load_dataset(source.path, source.name, split=source.split or "train", streaming=True)
         except (OSError, ValueError) as error:
             raise DataError(f"{source.path}: not a file or folder, and not readable from the Hub: {error}") from error
