@@ -48,7 +48,7 @@ def labelme(*shapes, **fields):
 
 
 def studio(*results, image="/data/upload/4/0a1b2c3d-a.jpg"):
-    skipped = {"was_cancelled": True, "result": []}
+    skipped = {"was_cancelled": True, "result": [], "updated_at": "2025-01-02"}
     finished = {"result": [{"id": "r", "value": value, **SIZE} for value in results]}
     return [{"data": {"image": image}, "annotations": [finished, skipped]}, {"data": {}, "annotations": []}]
 
@@ -161,7 +161,7 @@ LAYOUTS = {
     "Kaggle VOC": {"annotations/a.xml": VOC, "images/a.png": IMAGE},
     "Roboflow VOC": {"train/a.xml": VOC, "train/a.jpg": IMAGE, "valid/a.xml": VOC, "README.roboflow.txt": "hello"},
     "VOC with lists": {
-        **{f"Annotations/{name}.xml": VOC for name in "ab"},
+        **{f"Annotations/{name}.xml": VOC for name in "abc"},
         **{"JPEGImages/a.jpg": IMAGE, "SegmentationClass/a.png": b"mask"},
         **{"ImageSets/Main/trainval.txt": "a", "ImageSets/Main/test.txt": "b"},
     },

@@ -70,6 +70,16 @@ def test_an_untrained_dense_decoder_keeps_its_boxes():
     assert model.selection.head.bias.item() < -3
 
 
+@pytest.mark.parametrize(("design", "width"), [("release", 1e-3), ("paper", 1e-4)])
+def test_only_the_release_widens_a_sliver_between_layers(design, width):
+    def narrow(_, inputs):
+        inputs[0].start.boxes[..., 2] = 1e-4
+
+    model = PFRPNForObjectDetection(small_model(design).config).eval()
+    model.decoder.register_forward_pre_hook(narrow)
+    assert torch.allclose(model(PIXELS).pred_boxes[..., 2], torch.tensor(width), rtol=0.01)
+
+
 @pytest.mark.parametrize("design", DESIGNS)
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_half_precision_keeps_boxes_in_float32(design, dtype):
