@@ -13,6 +13,7 @@ from PIL import Image
 
 from modeling_pfrpn import Source, draw
 from modeling_pfrpn.common import files
+from modeling_pfrpn.common.digests import fingerprint
 from modeling_pfrpn.common.errors import DataError
 from modeling_pfrpn.labelling.destinations import Destinations
 from modeling_pfrpn.labelling.folder_job import Finder, label_files, list_inputs
@@ -104,20 +105,37 @@ def test_a_new_photo_under_an_old_name_replaces_nothing(kind, photos, tmp_path):
     assert contents(tmp_path / "out") == second
 
 
-@pytest.mark.parametrize("kind", FOLDERS)
-def test_a_folder_from_release_0_1_0_needs_overwrite_once(kind, photos, tmp_path):
+@pytest.mark.parametrize(("kind", "writer"), zip(FOLDERS, ["YoloFolder", "Crops", "Drawings"], strict=True))
+def test_a_folder_from_release_0_1_0_needs_overwrite_once(kind, writer, photos, tmp_path):
     out = tmp_path / "out"
+    Image.open(CAT).save(photos / "d.png"), shutil.copy(CAT, photos / "e.jpg")
     label(photos, **{kind: out})
     first = contents(out)
-    (out / ".pfrpn-files").write_text("".join(f"\n0123456789abcdef {name}" for name in first if name != "data.yaml"))
+    lines = [
+        f"\n{fingerprint([writer, str(photo)])} {name}"
+        for photo in photos.iterdir()
+        for name in first
+        if name.rpartition("/")[2].startswith((f"{photo.stem}.", f"{photo.stem}_"))
+    ]
+    (out / ".pfrpn-files").write_text("".join(lines))
     if kind == "yolo":
-        (out / "data.yaml").write_text(
-            '# Model-labelled by pfrpn\ntrain: images\nval: images\nnc: 1\nnames: ["coin"]\n'
-        )
+        (out / "data.yaml").write_text('# Model-labelled by pfrpn\ntrain: images\nval: images\nnames: ["coin"]\n')
+    (photos / "e.jpg").unlink()
     with pytest.raises(DataError, match=r"(?s)0\.1\.0.*--overwrite.*before the work"):
         label(photos, **{kind: out})
     label(photos, overwrite=True, **{kind: out}), label(photos, **{kind: out})
     assert contents(out) == first
+    shutil.copy(COINS, photos / "e.jpg")
+    label(photos, overwrite=True, **{kind: out})
+    assert kind != "yolo" or first.items() < contents(out).items()
+
+
+def test_a_set_that_lists_its_images_takes_no_others(photos, tmp_path):
+    label(photos / "c.jpg", yolo=tmp_path / "set")
+    (tmp_path / "set/.pfrpn-files").unlink(), (tmp_path / "set/train.txt").write_text("./images/c.jpg")
+    (tmp_path / "set/data.yaml").write_text("train: train.txt\nnames: [coin]")
+    with pytest.raises(DataError, match=r"(?s)train\.txt lists.*a\.b\.jpg.*before the work"):
+        label(photos, yolo=tmp_path / "set")
 
 
 @pytest.mark.parametrize("kind", ["table", *FOLDERS])

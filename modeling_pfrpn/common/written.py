@@ -56,11 +56,15 @@ class WrittenFiles:
     def _read(self) -> None:
         for line in self.listing.read_bytes().split(b"\n") if self.listing.exists() else ():
             try:
-                entry = Entry(**json.loads(line)) if line[:1] == b"{" else Entry(line.decode().strip().split(" ", 1)[1])
+                entry = (
+                    Entry(**json.loads(line))
+                    if line[:1] == b"{"
+                    else Entry(*line.decode().rstrip("\r").split(" ", 1)[::-1])
+                )
                 inside = not PureWindowsPath(entry.file).anchor and ".." not in PureWindowsPath(entry.file).parts
             except (ValueError, TypeError, IndexError):
                 continue  # A line that a crash cut short. Its file then counts as a person's.
-            if inside:
+            if inside and entry.file:
                 self.entries[entry.file] = entry
 
     def name(self, path: Path) -> str:

@@ -79,6 +79,7 @@ class Destinations:
             writer = Writer(self, table, folders, subjects_of(images) if folders else {})
             for subject in writer.subjects.values():
                 for folder in folders:
+                    folder.check(subject)
                     writer.keeps(folder, subject)
             yield writer
 

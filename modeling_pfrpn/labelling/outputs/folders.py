@@ -49,20 +49,35 @@ class OutputFolder:
         self._files: dict[str, set[Path]] = defaultdict(set)
         for entry in written.entries.values():
             self._files[entry.owner].add(self.root / entry.file)
-        if not overwrite and any(
-            not entry.digests and (self.root / name).exists() for name, entry in written.entries.items()
-        ):
-            raise DataError(
-                f"{self.root} holds files from pfrpn 0.1.0, which cannot be checked for changes, so they are kept; "
-                "choose another folder, or pass --overwrite once"
-            )
+
+    def _unchecked(self, subject: Subject) -> list[Path]:
+        """What release 0.1.0 wrote for an image at this path. It stored no checksums."""
+        owner = fingerprint([type(self).__name__, str(subject.path.resolve())])
+        return sorted(filter(os.path.lexists, self._files.get(owner, ())))
 
     def _earlier(self, subject: Subject, kind: str | None = None) -> list[Path]:
         return sorted(filter(os.path.lexists, self._files.get(f"{kind or self.KIND} {subject.key}", ())))
 
+    def _replaced(self, subject: Subject) -> list[Path]:
+        return self._earlier(subject) + self._unchecked(subject)
+
     def kept(self, subject: Subject) -> list[Path]:
         """The files of this image that a person has made or changed. While there are any, it is passed over."""
-        return [] if self.overwrite else [path for path in self._earlier(subject) if not self.written.is_ours(path)]
+        if self.overwrite:
+            return []
+        return [path for path in self._to_check(subject) if not self.written.is_free(path)]
+
+    def _to_check(self, subject: Subject) -> list[Path]:
+        return self._replaced(subject)
+
+    def check(self, subject: Subject) -> None:
+        """Refuse, before the work, what cannot be done for this image."""
+        entries = (self.written.entries.get(self.written.name(path)) for path in self.kept(subject))
+        if any(entry and not entry.digests for entry in entries):
+            raise DataError(
+                f"{self.root} holds files from pfrpn 0.1.0, which cannot be checked for changes, so they are kept; "
+                "choose another folder, or pass --overwrite once"
+            )
 
     def write(self, subject: Subject, row: Row) -> None:
         """Write one image's files in place of those that an earlier run wrote for it."""
@@ -74,16 +89,11 @@ class OutputFolder:
     def finish(self) -> None:
         """Write what follows from all of them."""
 
-    def _is_vacant(self, path: Path) -> bool:
-        """A file from release 0.1.0 gives way, as its image is not known."""
-        entry = self.written.entries.get(self.written.name(path))
-        return not os.path.lexists(path) or (entry is not None and not entry.digests)
-
     def _free_stem(self, subject: Subject, stem: str, *patterns: str) -> str:
         """The stem, or a longer one, such that no pattern with it names a file of someone else or of another image."""
-        own = self._earlier(subject)
+        own = self._replaced(subject)
         while not all(
-            path in own or self._is_vacant(path) for path in (self.root / name.format(stem) for name in patterns)
+            path in own or not os.path.lexists(path) for path in (self.root / name.format(stem) for name in patterns)
         ):
             stem = f"{stem}-{subject.key[:6]}"
         return stem
@@ -100,7 +110,7 @@ class Drawings(OutputFolder):
 
     def write(self, subject: Subject, row: Row) -> None:
         results = row["objects"] if self.threshold is None else confident(row["objects"], self.threshold)
-        earlier = self._earlier(subject)
+        earlier = self._replaced(subject)
         path = earlier[0] if earlier else self.root / f"{self._free_stem(subject, subject.stem, '{}.jpg')}.jpg"
         with self._creating(subject, path) as draft:
             draw(subject.path, results, self.classes).save(draft, "JPEG", quality=90)
@@ -117,7 +127,7 @@ class Crops(OutputFolder):
         return label if plain_name(label) == label and alike < 2 else f"{plain_name(label)}-{fingerprint(label)[:6]}"
 
     def write(self, subject: Subject, row: Row) -> None:
-        stale = set(self._earlier(subject))
+        stale = set(self._replaced(subject))
         image = load_image(subject.path).rgb if row["objects"] else None
         for number, result in enumerate(row["objects"], 1):
             assert image is not None

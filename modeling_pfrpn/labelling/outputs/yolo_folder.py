@@ -1,9 +1,11 @@
 """Results as a YOLO data set: a new one, or more labels for one that exists."""
 
 import io
-import shutil
+import os
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from PIL import ExifTags, Image
@@ -12,11 +14,12 @@ from ruamel.yaml import YAML
 from ...boxes.detections import Detections
 from ...boxes.ops import xyxy_to_cxcywh
 from ...common.digests import file_digest, fingerprint
-from ...common.errors import DataError
+from ...common.errors import DataError, ImageError
 from ...common.files import atomic
 from ...common.written import WrittenFiles
 from ...data.readers.listing import Listing
 from ...data.readers.yolo import YoloSet, label_file
+from ...images.folders import is_image
 from ...images.reading import load_image
 from .folders import OutputFolder, Subject
 from .tables import Row
@@ -44,31 +47,32 @@ class YoloFolder(OutputFolder):
         names = existing.names or {int(name): name for image in labelled for name in existing.record(image).labels}
         self._added = [name for name in classes if name not in names.values()]
         self.names = names | dict(enumerate(self._added, max(names, default=-1) + 1))
-        self._folder = self._place_for_images(labelled)
+        stated = [] if self._is_own and existing.described_by else existing.places(None)
+        self._lists = [place for place in stated if place.is_file()]
+        self._folder = self._place_for_images(stated, labelled)
         places = {self._folder, *(image.parent for image in labelled)}
         self._members = {image.resolve(): image for image in images if not places.isdisjoint(image.parents)}
         self._by_size: dict[int, list[Path]] = defaultdict(list)
         for image in self._members.values():
             self._by_size[image.stat().st_size].append(image)
         self._stems = {image.with_suffix("") for image in self._members.values()}
-        self._rewritten = [self._described] if self._added or val_share or self._is_from_0_1_0() else []
+        self._rewritten = [self._described] if self._added or val_share or (overwrite and self._is_from_0_1_0()) else []
         self._rewritten += existing.name_files if self._added else []
-        self._check(val_share)
+        if val_share and not self._is_own:
+            raise DataError(f"{self._described} sets its own splits; leave out --val-share")
+        self._check_descriptions()
 
     def _is_from_0_1_0(self) -> bool:
         return self._described.exists() and self._described.read_bytes().startswith(b"# Model-labelled by pfrpn\n")
 
-    def _place_for_images(self, labelled: list[Path]) -> Path:
-        stated = [] if self._is_own else self._set.places(None)
+    def _place_for_images(self, stated: list[Path], labelled: list[Path]) -> Path:
         if stated and stated[0].is_dir() and stated[0].resolve().is_relative_to(self.root.resolve()):
             return stated[0]
         training = self._set.images(None) if labelled and not (self.root / "images").is_dir() else []
         usual = (self.root / "images/train", *(image.parent for image in training[:1]), self.root / "images")
         return next((folder for folder in usual if folder.is_dir() and labelled), usual[-1])
 
-    def _check(self, val_share: float | None) -> None:
-        if val_share and not self._is_own:
-            raise DataError(f"{self._described} sets its own splits; leave out --val-share")
+    def _check_descriptions(self) -> None:
         lists = [self.root / name for name in LISTS.values()] if self.val_share else []
         for file in () if self.overwrite else (*self._rewritten, *lists):
             if not self.written.is_free(file):
@@ -81,21 +85,25 @@ class YoloFolder(OutputFolder):
         """The image itself if it is part of the set, or else a copy of it that is."""
         if member := self._members.get(subject.path.resolve()):
             return member
-        copies = [
-            image
-            for image in self._by_size.get(subject.path.stat().st_size if subject.digest else -1, ())
-            if self.written.name(image) not in self.written.entries and file_digest(image) == subject.digest
-        ]
-        return next(iter(self._earlier(subject, "copy") + copies), None)
+        alike = self._by_size.get(subject.path.stat().st_size if subject.digest else -1, ())
+        entries = {image: self.written.entries.get(self.written.name(image)) for image in alike}
+        # A copy of ours stands for the one input that it was made from, however many others are like it.
+        copies = [image for image, entry in entries.items() if not (entry and entry.digests)]
+        copies = [image for image in copies if file_digest(image) == subject.digest]
+        copies.sort(key=lambda image: image.stem != subject.path.stem)
+        converted = (image for image in self._unchecked(subject) if is_image(image) and _is_copy(image, subject.path))
+        return next(chain(self._earlier(subject, "copy"), copies, converted), None)
 
-    def kept(self, subject: Subject) -> list[Path]:
+    def _to_check(self, subject: Subject) -> list[Path]:
         image = self._in_set(subject)
-        if self.overwrite:
-            return []
-        if image is None:
-            return super().kept(subject)
-        files = [label_file(image), *self._earlier(subject, "copy")]
-        return [file for file in files if not self.written.is_free(file)]
+        return [label_file(image), *self._earlier(subject, "copy")] if image else self._earlier(subject)
+
+    def check(self, subject: Subject) -> None:
+        super().check(subject)
+        if self._lists and not self._in_set(subject):
+            raise DataError(
+                f"{self._lists[0]} lists that set's images, and {subject.path} is not one; choose another folder"
+            )
 
     def write(self, subject: Subject, row: Row) -> None:
         image = self._in_set(subject)
@@ -113,7 +121,7 @@ class YoloFolder(OutputFolder):
             draft.write_bytes("".join(lines).encode())
         if copied:
             with self._creating(subject, image, "copy") as draft:
-                _copy_plainly(subject.path, draft)
+                draft.write_bytes(_plain_copy(subject.path))
 
     def _label_file(self, image: Path) -> Path:
         flat = image.with_suffix(".txt").exists() or "images" not in image.relative_to(self.root).parts
@@ -124,14 +132,15 @@ class YoloFolder(OutputFolder):
         while True:
             image = self._folder / f"{stem}{suffix}"
             labels = self._label_file(image)
-            vacant = self._is_vacant(image) and (self._is_vacant(labels) or labels in self._earlier(subject))
-            if vacant and (image.exists() or image.with_suffix("") not in self._stems):
+            vacant = not os.path.lexists(image) and (not os.path.lexists(labels) or labels in self._earlier(subject))
+            if vacant and image.with_suffix("") not in self._stems:
                 self._stems.add(image.with_suffix(""))
                 return image
             stem = f"{stem}-{subject.key[:6]}"
 
     def start(self) -> None:
         """Write the class names. It comes before any label that uses them."""
+        self._check_descriptions()
         names = list(self.names.values()) if list(self.names) == list(range(len(self.names))) else self.names
         for file in set(self._rewritten) - {self._described}:
             lines = (self.names.get(number, "") for number in range(max(self.names) + 1))
@@ -170,11 +179,19 @@ def _is_jpeg(path: Path) -> bool:
     return path.suffix.lower() in (".jpg", ".jpeg")
 
 
-def _copy_plainly(source: Path, target: Path) -> None:
+def _plain_copy(source: Path) -> bytes:
     """An upright colour JPEG, which every tool reads alike, as it is; anything else upright and in 8 bits."""
     if _is_jpeg(source):
-        with Image.open(source) as image:
+        with suppress(OSError), Image.open(source) as image:
             if (image.format, image.mode, image.getexif().get(ExifTags.Base.Orientation, 1)) == ("JPEG", "RGB", 1):
-                shutil.copyfile(source, target)
-                return
-    load_image(source).rgb.save(target, "JPEG" if _is_jpeg(source) else "PNG", quality=95, compress_level=1)
+                return source.read_bytes()
+    buffer = io.BytesIO()
+    load_image(source).rgb.save(buffer, "JPEG" if _is_jpeg(source) else "PNG", quality=95, compress_level=1)
+    return buffer.getvalue()
+
+
+def _is_copy(image: Path, source: Path) -> bool:
+    try:
+        return image.read_bytes() == _plain_copy(source)
+    except ImageError:
+        return False
