@@ -125,7 +125,7 @@ def test_a_folder_from_release_0_1_0_needs_overwrite_once(kind, writer, photos, 
         label(photos, **{kind: out})
     label(photos, overwrite=True, **{kind: out}), label(photos, **{kind: out})
     assert contents(out) == first
-    shutil.copy(COINS, photos / "e.jpg")
+    Image.open(CAT).rotate(9).save(photos / "e.jpg")
     label(photos, overwrite=True, **{kind: out})
     assert kind != "yolo" or first.items() < contents(out).items()
 

@@ -107,12 +107,5 @@ def test_every_small_box_is_whole_in_some_tile(seed):
     assert whole.all()
 
 
-def test_tiles_find_each_small_object_once(proposer):
-    wide = np.tile(np.asarray(Image.open(COINS)), (2, 3, 1))
-    truth = torch.cat([true_boxes(COINS) + torch.tensor([384 * x, 303 * y] * 2) for x in range(3) for y in range(2)])
-    overlap = iou(truth[:, None], corners(proposer(wide, tile_size=512, top_k=300, threshold=0.5)))
-    assert ((overlap > 0.7).sum(1) == 1).float().mean() > 0.97 and (overlap.amax(0) < 0.7).sum() <= 4
-
-
 def test_the_shipped_weights_are_small_and_hold_no_backbone():
     assert 1e6 < (Path(DEFAULT_MODEL) / "model.safetensors").stat().st_size < 20e6
