@@ -116,7 +116,7 @@ def pseudo_label(source: Source, output: OutputFile, load: Callable[[], Labeller
     if path.suffix != ".parquet":
         raise DataError(f"{path}: the output's name must end in .parquet")
     places = (source.path, *glob.glob(source.path))
-    if source.resolved_format in ("hub", "images") and any(
+    if source.resolved_format == "hub" and any(
         path.resolve().is_relative_to(Path(place).resolve()) for place in places
     ):
         raise DataError(f"{path} is, or would become, part of the input; write it elsewhere")

@@ -10,14 +10,20 @@ from ...images.folders import without_outputs
 from ..description import Format, SourceDescription
 from ..records import Annotations, Record
 from ..splits import USUAL, in_split, splits_of
-from .finder import is_usual_folder
-from .imagefolder import read_imagefolder, tables_in
+from .finder import IMAGE_FOLDERS, LABEL_FOLDERS, is_usual_folder
+from .imagefolder import METADATA_FILES, read_imagefolder, tables_in
 from .json_files import read_json_files
 from .listing import Listing
 from .xml_files import ROOT_TAGS, parse_xml, read_cvat, read_voc
 from .yolo import is_yolo, read_yolo
 
-BY_SUFFIX: dict[str, Format] = {".json": "json", ".yaml": "yolo", ".yml": "yolo", ".jsonl": "imagefolder"}
+BY_SUFFIX: dict[str, Format] = {
+    ".json": "json",
+    ".yaml": "yolo",
+    ".yml": "yolo",
+    ".jsonl": "imagefolder",
+    ".parquet": "hub",
+}
 SIGNS_OF_A_SET = ("[Aa]nnotations*", "labels", "result.json", "*.coco.json", "instances*.json", "metadata.*")
 
 
@@ -40,13 +46,11 @@ READERS: dict[str, Callable[[SourceDescription, Listing], Annotations]] = {
 def find_format(listing: Listing) -> Format:
     """Files that could hold boxes are read or refused, and never passed over."""
     if listing.file and listing.file.suffix.lower() != ".xml":
-        if (
-            listing.file.suffix != ".parquet"
-            and listing.file.suffix.lower() not in BY_SUFFIX
-            and not listing.file.name.startswith("metadata.")
-        ):
+        if listing.file.name in METADATA_FILES:
+            return "imagefolder"
+        if listing.file.suffix.lower() not in BY_SUFFIX:
             raise listing.not_understood()
-        return BY_SUFFIX.get(listing.file.suffix.lower(), "imagefolder" if listing.file.stem == "metadata" else "hub")
+        return BY_SUFFIX[listing.file.suffix.lower()]
     if not (listing.file or listing.images or listing.with_suffix(".parquet")) and (whole := _set_round(listing.root)):
         return find_format(Listing(whole))
     if not listing.file and is_yolo(listing):
@@ -71,14 +75,11 @@ def _set_round(folder: Path) -> Path | None:
         if not is_usual_folder(folder.resolve().name):
             break
         part, folder = folder.resolve().name, Path(os.path.normpath(folder / ".."))
-        signs = (sign.name for pattern in (*SIGNS_OF_A_SET, "JPEGImages", "images") for sign in folder.glob(pattern))
-        if {sign for sign in signs if sign != part} - ({"images", "JPEGImages"} if _holds_images(part) else set()):
+        holds_labels = part.lower() in LABEL_FOLDERS
+        signs = (*SIGNS_OF_A_SET, *((*IMAGE_FOLDERS, "train*", "val*") if holds_labels else ()))
+        if any(sign.name != part for pattern in signs for sign in folder.glob(pattern)):
             return folder
     return None
-
-
-def _holds_images(name: str) -> bool:
-    return not name.lower().startswith(("ann", "label"))
 
 
 def read_annotations(source: SourceDescription, listing: Listing, kind: Format) -> Annotations:

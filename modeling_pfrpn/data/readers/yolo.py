@@ -35,9 +35,7 @@ def description_in(folder: Path) -> Path | None:
         return folder / "data.yaml"
     files = sorted(file for pattern in ("[!.]*.yaml", "[!.]*.yml") for file in folder.glob(pattern))
     contents = {file: parse_yaml(file.read_bytes(), file) for file in files}
-    found = [
-        file for file, content in contents.items() if isinstance(content, dict) and {"names", "train"} & {*content}
-    ]
+    found = [file for file, content in contents.items() if isinstance(content, dict) and {"names", "nc"} & {*content}]
     if len(found) > 1:
         raise DataError(f"{folder}: both {found[0].name} and {found[1].name} describe a data set; name the one to read")
     return found[0] if found else None
