@@ -46,8 +46,11 @@ runs/teacher/model.safetensors:
 	mkdir -p $(@D)
 	git archive 39e6247:modeling_pfrpn/weights | tar -x -C $(@D)
 
-runs/proposer/model.safetensors: $(VARIED:%=runs/labels/varied/%.parquet) runs/labels/voc.parquet runs/teacher/model.safetensors
-	$(LAUNCH) scripts/train.py configs/default/proposer.yaml --output_dir $(@D)
+runs/stage1/model.safetensors: $(VARIED:%=runs/labels/varied/%.parquet) runs/labels/voc.parquet runs/teacher/model.safetensors
+	$(LAUNCH) scripts/train.py configs/default/stage1.yaml --output_dir $(@D)
 
-default-model: runs/proposer/model.safetensors
-	$(BIN)/python scripts/package_model.py runs/proposer
+runs/stage2/model.safetensors: runs/stage1/model.safetensors
+	$(LAUNCH) scripts/train.py configs/default/stage2.yaml --output_dir $(@D)
+
+default-model: runs/stage2/model.safetensors
+	$(BIN)/python scripts/package_model.py runs/stage1 runs/stage2

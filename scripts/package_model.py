@@ -21,7 +21,7 @@ RECIPES = Path(__file__).parents[1] / "configs" / "default"
 
 def package(run: str, folder: Path, recall: list[Path]) -> None:
     # What only inference reads is chosen after training, so the recipe has the last word on it.
-    recipe = load_recipe(RECIPES / "proposer.yaml").model
+    recipe = load_recipe(RECIPES / "stage1.yaml").model
     model, processor = (
         PFRPNForObjectDetection.from_pretrained(run, **recipe.config),
         PFRPNImageProcessor(**recipe.processor),

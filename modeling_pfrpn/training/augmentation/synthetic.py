@@ -209,7 +209,7 @@ class Canvas:
         return View(self.image, self.given[torch.tensor(uncovered, dtype=torch.bool)] + pasted)
 
 
-def synthetic_scene(view: View, records: Sequence[Record]) -> View:
+def synthetic_scene(view: View, records: Sequence[Record], marks_share: float) -> View:
     """Objects added to the view or to a bare texture; now and then a texture or plain noise with nothing on it."""
     width, height = view.image.size
     bare = View(_backdrop(view), view.targets[:0])
@@ -230,7 +230,7 @@ def synthetic_scene(view: View, records: Sequence[Record]) -> View:
         return canvas.view()
     for size in sorted((unit * log_uniform(0.011, 0.28) for _ in range(1 + below(3))), reverse=True):
         count = 1 + round(min(35, (unit / size) ** 2 * (0.8 if on_texture else 0.15)) * uniform(0.2, 1) ** 1.5)
-        if size > 10 and chance(0.25 if on_texture else 0.05):
+        if size > 10 and chance(marks_share if on_texture else marks_share / 5):
             canvas.scatter(marks(canvas.image), size, 1 + count // 2, 1, 0 if chance(0.6) else 15)
         elif pieces := [] if chance(0.4 if on_texture or size < 12 else 0.1) else _cut_outs(records):
             canvas.scatter(_copies(pieces), size, count, 1, 180 if chance(0.4) else 0)

@@ -32,6 +32,9 @@ class Augmentation:
     smallest_crop: float = 0.5
     mosaic: float = 0.0
     synthetic: float = 0.0
+    # Of the kinds of object in a synthetic scene on a texture, the share that are letters, strokes and panels.
+    marks: float = 0.25
+    stretch: float = 0.0
     colour: float = 0.0
     # The smallest input, as a share of the processor's size. Only for processors that keep the image's shape.
     smallest_scale: float = 1.0
@@ -69,9 +72,25 @@ def _cropped(view: View, settings: Augmentation, size_hw: Sequence[int] | None) 
         aspect = size_hw[1] / size_hw[0]
         width = min(width, height * aspect * settings.most_stretch)
         height = min(height, width / aspect * settings.most_stretch)
+    return _random_crop(view, height, width)
+
+
+def _random_crop(view: View, height: float, width: float) -> View:
     cropped = _transformed(view, v2.RandomCrop([max(1, round(height)), max(1, round(width))]))
     # What is left of a box that was mostly cut off no longer fits its object.
     return View(cropped.image, cropped.targets[box_area(cropped.targets.boxes) > 0.35 * box_area(view.targets.boxes)])
+
+
+def _resized(view: View, size_hw: Sequence[int], antialias: bool = True) -> View:
+    scale = torch.tensor([size_hw[1] / view.image.width, size_hw[0] / view.image.height] * 2)
+    return View(resized(view.image, size_hw, antialias), view.targets.with_boxes(view.targets.boxes * scale))
+
+
+def _stretched(view: View) -> View:
+    """A band of the view drawn out to fill it, which makes long and thin objects."""
+    (width, height), factor = view.image.size, log_uniform(1.5, 4)
+    band = _random_crop(view, height / factor, width) if chance(0.5) else _random_crop(view, height, width / factor)
+    return _resized(band, (height, width))
 
 
 def _single(
@@ -83,11 +102,7 @@ def _single(
     if size_hw is None:
         scale = uniform(settings.smallest_scale, 1)
         size_hw = [round(side * scale) for side in processor.resized_size(view.image.size)]
-    stretch = torch.tensor([size_hw[1] / view.image.width, size_hw[0] / view.image.height] * 2)
-    view = View(
-        resized(view.image, size_hw, processor.antialias), view.targets.with_boxes(view.targets.boxes * stretch)
-    )
-    return _transformed(view, v2.RandomHorizontalFlip(settings.flip))
+    return _transformed(_resized(view, size_hw, processor.antialias), v2.RandomHorizontalFlip(settings.flip))
 
 
 def _mosaic(records: Sequence[Record], settings: Augmentation, processor: PFRPNImageProcessor) -> View:
@@ -115,7 +130,9 @@ def make_view(
         fixed = processor.resized_size((1, 1)) if "height" in processor.size else None
         view = _single(records[0], settings, processor, fixed)
     if chance(settings.synthetic):
-        view = synthetic_scene(view, records)
+        view = synthetic_scene(view, records, settings.marks)
+    if settings.stretch and chance(settings.stretch):
+        view = _stretched(view)
     targets = view.targets[(view.targets.boxes[:, 2:] - view.targets.boxes[:, :2]).amin(1) >= 2]
     image = vary_colour(view.image) if chance(settings.colour) else view.image
     return to_tensor(image), targets.with_boxes(targets.boxes / torch.tensor(image.size * 2))
