@@ -1,6 +1,7 @@
-"""python scripts/package_model.py RUN_DIR: make this run's model the default one.
+"""python scripts/package_model.py RUN_DIR...: make the mean of these runs' weights the default model.
 
-Only the trained part is kept, in float16: the backbone is loaded by name, so it must still be the stock one.
+The last run gives the settings. Only the trained part is kept, in float16: the backbone is loaded by name, so it
+must still be the stock one.
 """
 
 import argparse
@@ -8,6 +9,7 @@ import json
 import sys
 from pathlib import Path
 
+import torch
 from safetensors.torch import save
 
 from modeling_pfrpn import DEFAULT_MODEL, PFRPNForObjectDetection, PFRPNImageProcessor
@@ -19,13 +21,12 @@ from modeling_pfrpn.training.recipe import load_recipe
 RECIPES = Path(__file__).parents[1] / "configs" / "default"
 
 
-def package(run: str, folder: Path, recall: list[Path]) -> None:
+def package(runs: list[str], folder: Path, recall: list[Path]) -> None:
     # What only inference reads is chosen after training, so the recipe has the last word on it.
-    recipe = load_recipe(RECIPES / "stage1.yaml").model
-    model, processor = (
-        PFRPNForObjectDetection.from_pretrained(run, **recipe.config),
-        PFRPNImageProcessor(**recipe.processor),
-    )
+    recipe = load_recipe(RECIPES / "stage2.yaml").model
+    models = [PFRPNForObjectDetection.from_pretrained(run, **recipe.config) for run in runs]
+    model, processor, states = models[-1], PFRPNImageProcessor(**recipe.processor), [one.state_dict() for one in models]
+    model.load_state_dict({name: torch.stack([state[name] for state in states]).double().mean(0) for name in states[0]})
     config, trained = model.config, weights_digest(model.backbone)
     model.load_stock_backbone()
     if weights_digest(model.backbone) != trained:
@@ -47,7 +48,7 @@ def package(run: str, folder: Path, recall: list[Path]) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run")
+    parser.add_argument("runs", nargs="+")
     parser.add_argument("--recall", type=Path, nargs="*", default=[], help="what `pfrpn evaluate --json` printed")
     arguments = parser.parse_args()
-    package(arguments.run, Path(DEFAULT_MODEL), arguments.recall)
+    package(arguments.runs, Path(DEFAULT_MODEL), arguments.recall)

@@ -101,7 +101,7 @@ def test_tiles_leave_larger_objects_to_the_wider_pass(proposer):
 
 def test_alternatives_lie_an_expected_error_away_and_are_never_confident():
     boxes = torch.tensor([[100.0, 100, 200, 150], [100, 100, 200, 149]])
-    found = with_alternatives(Detections.nameless(boxes, torch.tensor([1, 0.2]), torch.full((2, 4), 0.1)), (205, 300))
-    assert found.boxes[:2].equal(boxes) and (found.scores[2:] < 0.5).all() and (found.scores[2:] > 0.2).all()
-    moves = found.boxes[2:4] - boxes[0]
-    assert torch.allclose(moves / moves[0, 1].abs(), torch.tensor([[-2, -1, 5 / moves[0, 1].abs(), 1], [2, 1, -2, -1]]))
+    found = Detections.nameless(boxes, torch.tensor([1, 0.2]), torch.full((2, 4), 0.09))
+    found = with_alternatives(found, (205, 300)).best(None)
+    assert found.boxes[[0, -1]].equal(boxes) and (found.scores[1:] < 0.5).all() and len(found) == 18
+    assert torch.allclose(found.boxes[1:3], torch.tensor([[90.0, 95, 205, 155], [110, 105, 190, 145]]))

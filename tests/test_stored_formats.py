@@ -8,27 +8,39 @@ import torch
 from conftest import COINS, ROOT, corners
 from transformers import pipeline
 
+from modeling_pfrpn import SupportSet
+from modeling_pfrpn.common.written import FOLDER_LIST, WrittenFiles
 from modeling_pfrpn.training.recipe import load_recipe
 from modeling_pfrpn.training.run import train
 
-STORED = ROOT / "tests" / "stored" / "1"
+STORED = ROOT / "tests" / "stored"
+EACH_VERSION = pytest.mark.parametrize("stored", sorted(STORED.iterdir()), ids=lambda folder: folder.name)
 
 
-def test_a_stored_model_gives_its_boxes():
-    found = pipeline("object-proposal", model=str(STORED / "run/checkpoint-2"), device="cpu")(COINS, top_k=3)
-    assert torch.allclose(corners(found), corners(json.loads((STORED / "boxes.json").read_text())), atol=0.05)
+@EACH_VERSION
+def test_a_stored_model_gives_its_boxes(stored):
+    found = pipeline("object-proposal", model=str(stored / "run/checkpoint-2"), device="cpu")(COINS, top_k=3)
+    assert torch.allclose(corners(found), corners(json.loads((stored / "boxes.json").read_text())), atol=0.05)
 
 
-def test_a_stored_run_resumes(tmp_path, monkeypatch):
+@EACH_VERSION
+def test_a_stored_run_resumes(stored, tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)
-    shutil.copytree(STORED / "run", tmp_path, dirs_exist_ok=True)
-    trainer = train(load_recipe(STORED / "recipe.yaml", ["--output_dir", str(tmp_path)]))
+    shutil.copytree(stored / "run", tmp_path, dirs_exist_ok=True)
+    trainer = train(load_recipe(stored / "recipe.yaml", ["--output_dir", str(tmp_path)]))
     assert [entry["step"] for entry in trainer.state.log_history if "loss" in entry] == [1, 2, 3, 4]
     assert (
         trainer.state.log_history[0]
-        == json.loads((STORED / "run/checkpoint-2/trainer_state.json").read_text())["log_history"][0]
+        == json.loads((stored / "run/checkpoint-2/trainer_state.json").read_text())["log_history"][0]
     )
 
 
-def test_a_stored_support_set_finds_its_class(detector):
-    assert len(detector(COINS, support=STORED / "support.safetensors")) == pytest.approx(24, abs=2)
+@EACH_VERSION
+def test_a_stored_support_set_finds_its_class(stored, detector):
+    assert len(detector(COINS, support=stored / "support.safetensors")) == pytest.approx(24, abs=2)
+
+
+def test_stored_class_ids_and_checksums_are_read():
+    assert SupportSet.load(STORED / "2/support.safetensors").class_ids == {"coin": 1, "cup": 2}
+    written = WrittenFiles(STORED / "2/written" / FOLDER_LIST)
+    assert [written.is_ours(STORED / "2/written" / name) for name in ("kept.txt", "edited.txt")] == [True, False]

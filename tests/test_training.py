@@ -152,7 +152,13 @@ def test_boxes_follow_their_objects_through_augmentation(seed):
     with seeded(seed):
         pixels, targets = make_view(
             [Record("a", image, "", [[30, 20, 90, 60]])] * 4,
-            Augmentation(turn=0.5, mosaic=0.3, smallest_crop=0.8, most_stretch=1.2 if seed % 2 else None),
+            Augmentation(
+                turn=0.5,
+                mosaic=0.3,
+                stretch=0.3 * (seed > 20),
+                smallest_crop=0.8,
+                most_stretch=1.2 if seed % 2 else None,
+            ),
             PROCESSOR,
         )
     drawn = torch.zeros(64, 64, dtype=torch.bool)

@@ -7,6 +7,7 @@ model:
     dense: true
     detail: true
     d_model: 128
+    num_queries: 500
     encoder_layers: 1
     encoder_ffn_dim: 512
     encoder_attention_heads: 4

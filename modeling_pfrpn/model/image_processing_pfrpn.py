@@ -144,20 +144,18 @@ class PFRPNImageProcessor(BaseImageProcessor):
         return results
 
     def detections(self, outputs: Any, image: int, size_wh: tuple[int, int], limits: Limits) -> Detections:
-        """One image's best boxes, in its pixels. The outputs may be tensors or NumPy arrays."""
+        """One image's best boxes, a hundred at least, in its pixels. The outputs may be tensors or NumPy arrays."""
         keys = [key for key in ("pred_boxes", "scores", "box_errors") if outputs.get(key) is not None]
         boxes, *more = (torch.as_tensor(outputs[key][image]).detach().float().cpu() for key in keys)
         found = Detections.nameless(cxcywh_to_xyxy(boxes).clamp(0, 1), *more)
-        found = found.best(limits.top_k, self.duplicate_iou, limits.all_from)
+        found = found.best(max(limits.top_k, RAW_PROPOSALS), self.duplicate_iou, limits.all_from)
         return replace(found, boxes=found.boxes * torch.tensor(size_wh * 2))
 
     def finished(self, found: Detections, size_wh: tuple[int, int], limits: Limits) -> Detections:
         """The boxes that reach the threshold or, as raw proposals, the best among them and their alternatives."""
-        if limits.threshold:
-            return found[found.scores >= limits.threshold]
-        return (
-            with_alternatives(found, size_wh).best(limits.top_k, None, limits.all_from) if self.alternatives else found
-        )
+        if self.alternatives and not limits.threshold:
+            found = with_alternatives(found, size_wh)
+        return found[found.scores >= limits.threshold].best(limits.top_k, None, limits.all_from)
 
 
 def _labels(entry: dict[str, Any], size_wh: tuple[int, int], number: int) -> dict[str, Tensor]:

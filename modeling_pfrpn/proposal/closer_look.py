@@ -7,20 +7,21 @@ import torch
 from torch import Tensor
 from torchvision.ops import box_area
 
-from ..boxes.detections import Detections
+from ..boxes.detections import CONFIDENT, Detections
+from ..model.image_processing_pfrpn import RAW_PROPOSALS
 from .tiling import Window, cover
 
 SMALL = 28
 """The side, in a pass's own input pixels, below which a closer pass sees an object better."""
 LARGE = 56
 """The side, in the same pixels, from which the closer pass's box counts for nothing: it is mostly of a part."""
-SUPERSEDED = 0.75
+SUPERSEDED = 0.9
 """What is left of a small box's score where a closer pass has looked."""
 OVERLAP = 0.15
 LONG = 3
 MOST_ENLARGEMENT = 3
 LEAST_SCORE = 0.35
-LEAST_SHARE = 0.5
+LEAST_SHARE = 0.3
 LEAST_EVIDENCE = 0.01
 
 
@@ -31,6 +32,19 @@ class Pass:
     window: Window
     scale: float
     found: Detections
+
+    @property
+    def size_wh(self) -> tuple[int, int]:
+        return self.window[2] - self.window[0], self.window[3] - self.window[1]
+
+    @property
+    def is_long(self) -> bool:
+        return max(self.size_wh) >= LONG * min(self.size_wh)
+
+    @property
+    def reach(self) -> float:
+        """The scale by which closer passes leave objects to this one. A long one has too few rows to be trusted."""
+        return self.scale / 2 if self.is_long else self.scale
 
     @property
     def sides(self) -> Tensor:
@@ -49,27 +63,39 @@ class Pass:
         return replace(self.found, scores=self.found.scores * weights)[weights > 0]
 
 
-def _parts(window: Window) -> list[Window]:
+def _parts(seen: Pass) -> list[Window]:
     """Four quarters that overlap or, of a long window, a row of tiles."""
-    sides = [window[2] - window[0], window[3] - window[1]]
-    aspect = max(sides) / min(sides)
-    counts = [2, 2] if aspect < LONG else [round(aspect / 1.2) if side == max(sides) else 1 for side in sides]
+    sides = seen.size_wh
+    counts = [round(side / min(sides) / 1.2) for side in sides] if seen.is_long else [2, 2]
     width, height = (
         math.ceil(side / (count - OVERLAP * (count - 1))) for side, count in zip(sides, counts, strict=True)
     )
-    return cover(window, (width, height), OVERLAP - 0.01)
+    return cover(seen.window, (width, height), OVERLAP - 0.01)
+
+
+def _round_the_objects(seen: Pass) -> list[Window]:
+    """One window, if all that a much shrunken pass is sure of fits in a small part. It may be a group of objects."""
+    boxes = seen.found.boxes[seen.found.scores >= CONFIDENT]
+    if seen.scale > 0.5 or not len(boxes):
+        return []
+    start, end, sides = boxes[:, :2].amin(0), boxes[:, 2:].amax(0), torch.tensor(seen.size_wh)
+    share = max(1.3 * float(((end - start) / sides).max()), seen.scale)
+    origin, size = torch.tensor(seen.window[:2]), (share * sides).round()
+    left, top = ((start + end - size) / 2).clamp(origin, origin + sides - size).int().tolist()
+    return [(left, top, left + int(size[0]), top + int(size[1]))] if share <= 0.5 else []
 
 
 def closer_windows(seen: Pass) -> list[Window]:
-    """The parts that hold small objects, if most of the pass's objects are small; all parts of a long image."""
-    parts = _parts(seen.window)
+    """All parts of a long image; the parts that hold small objects, if many of the pass's are small; or their place."""
+    parts = _parts(seen)
     whole, part = box_area(torch.tensor([seen.window, parts[0]])).tolist()
     if seen.scale * math.sqrt(whole / part) > MOST_ENLARGEMENT:
         return []
-    if seen.scale < 1 and (parts[0][1::2] == seen.window[1::2] or parts[0][::2] == seen.window[::2]):
+    if seen.is_long and seen.scale < 1:
         return parts
+    seen = replace(seen, found=seen.found[:RAW_PROPOSALS])
     weights = (seen.found.scores - LEAST_SCORE).clamp(min=0).square()
     small = weights * (seen.sides < SMALL)
     if small.sum() < LEAST_SHARE * weights.sum():
-        return []
+        return _round_the_objects(seen)
     return [window for window in parts if small[seen.within(window)].sum() > LEAST_EVIDENCE]

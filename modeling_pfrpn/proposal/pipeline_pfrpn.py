@@ -12,7 +12,7 @@ from torch import Tensor
 from ..boxes.detections import Detections, Result
 from ..common.streams import batched
 from ..images.reading import LoadedImage
-from ..model.image_processing_pfrpn import Limits, PFRPNImageProcessor
+from ..model.image_processing_pfrpn import RAW_PROPOSALS, Limits, PFRPNImageProcessor
 from .backends import load_backend
 from .closer_look import Pass, closer_windows
 from .image_pipeline import ImagePipeline
@@ -74,7 +74,9 @@ class ObjectProposalPipeline(ImagePipeline):
             if len(parts) > 1:
                 # Tiles overlap, so even a model that answers each object once has duplicates now.
                 duplicate_iou = self.image_processor.duplicate_iou or MERGE_IOU
-                whole.detections = Detections.join(parts).best(limits.top_k, duplicate_iou, limits.all_from)
+                whole.detections = Detections.join(parts).best(
+                    max(limits.top_k, RAW_PROPOSALS), duplicate_iou, limits.all_from
+                )
             whole.detections = self.image_processor.finished(whole.detections, image.size_wh, limits)
         return proposed
 
@@ -107,7 +109,7 @@ class ObjectProposalPipeline(ImagePipeline):
     def _closer(self, image: LoadedImage, seen: Pass, limits: Limits, wider_scale: float = 0.0) -> list[Detections]:
         """What is believed of a pass, and of each closer one that it leads to."""
         windows = closer_windows(seen) if self.image_processor.looks_closer else []
-        closer = (self._closer(image, part, limits, seen.scale) for part in self._passes(image, windows, limits))
+        closer = (self._closer(image, part, limits, seen.reach) for part in self._passes(image, windows, limits))
         return [seen.believed(wider_scale, windows), *chain.from_iterable(closer)]
 
     def _on_tiles(self, image: LoadedImage, first: Pass, tile_size: int, limits: Limits) -> list[Detections]:
@@ -115,7 +117,7 @@ class ObjectProposalPipeline(ImagePipeline):
         parts, wider, wider_scale = [], [first], 0.0
         for windows in tile_windows(image.size_wh, tile_size):
             parts += [seen.believed(wider_scale, [seen.window]) for seen in wider]
-            wider_scale, wider = wider[0].scale, list(self._passes(image, windows, limits))
+            wider_scale, wider = wider[0].reach, list(self._passes(image, windows, limits))
         return parts + [seen.believed(wider_scale, []) for seen in wider]
 
     def postprocess(self, output: Proposed) -> list[Result]:
