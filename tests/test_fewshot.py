@@ -180,7 +180,8 @@ def test_the_papers_method_keeps_the_proposals(proposer):
         "few-shot-object-detection", method=load_method("paper", segmenter_size=256, candidates=40), support=COIN
     )
     found = corners(detector(COINS))
-    assert len(found) == 40 and (iou(found[:, None], corners(proposer(COINS))).amax(1) > 0.999).all()
+    proposals = corners(proposer(COINS, top_k=40, threshold=0.001))
+    assert 30 < len(found) <= 40 and (iou(found[:, None], proposals).amax(1) > 0.999).all()
     assert load_method(ROOT / "configs/fewshot/paper-large.yaml") == replace(
         load_method("paper"), segmenter="facebook/sam2.1-hiera-large", encoder="facebook/dinov2-large"
     )

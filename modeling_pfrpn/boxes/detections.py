@@ -39,9 +39,8 @@ class Detections:
     @classmethod
     def join(cls, parts: Sequence["Detections"]) -> "Detections":
         """Parts with the same classes and fields."""
-        return replace(
-            parts[0], **{name: torch.cat([getattr(part, name) for part in parts]) for name in parts[0]._tensors}
-        )
+        joined: dict[str, Any] = {name: torch.cat([vars(part)[name] for part in parts]) for name in parts[0]._tensors}
+        return replace(parts[0], **joined)
 
     @property
     def _tensors(self) -> dict[str, Any]:

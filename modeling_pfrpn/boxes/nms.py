@@ -25,12 +25,12 @@ def soft_nms(
     decay: Decay,
     top_k: int,
     all_from: float = torch.inf,
-    labels: Tensor | None = None,
+    rivals: Callable[[int], Tensor] | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The new scores and the indices of the best `top_k` boxes, and of all that keep `all_from`, best first.
 
     An object's second box so ranks below other objects' first, but still fills a place that nothing else wants.
-    With `labels`, only boxes of one class affect each other. Boxes with no area or no score left are dropped.
+    `rivals` says which boxes a box may lower: by default all. Boxes with no area or no score left are dropped.
     """
     left, top, right, bottom = np.ascontiguousarray(boxes_xyxy.numpy().T)
     areas = (right - left) * (bottom - top)
@@ -45,8 +45,8 @@ def soft_nms(
         kept_scores.append(remaining[best])
         shared = np.maximum(np.minimum(right, right[best]) - np.maximum(left, left[best]), 0)
         shared *= np.maximum(np.minimum(bottom, bottom[best]) - np.maximum(top, top[best]), 0)
-        if labels is not None:
-            shared *= (labels == labels[best]).numpy()
+        if rivals:
+            shared *= rivals(best).numpy()
         remaining *= decay(shared / (areas + areas[best] - shared))
         remaining[best] = 0
     return torch.tensor(kept_scores, dtype=torch.float32), torch.tensor(kept, dtype=torch.long)

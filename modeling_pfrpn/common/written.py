@@ -56,11 +56,8 @@ class WrittenFiles:
     def _read(self) -> None:
         for line in self.listing.read_bytes().split(b"\n") if self.listing.exists() else ():
             try:
-                entry = (
-                    Entry(**json.loads(line))
-                    if line[:1] == b"{"
-                    else Entry(*line.decode().rstrip("\r").split(" ", 1)[::-1])
-                )
+                owner, _, name = line.decode().rstrip("\r").partition(" ")
+                entry = Entry(**json.loads(line)) if line[:1] == b"{" else Entry(name, owner)
                 inside = not PureWindowsPath(entry.file).anchor and ".." not in PureWindowsPath(entry.file).parts
             except (ValueError, TypeError, IndexError):
                 continue  # A line that a crash cut short. Its file then counts as a person's.

@@ -22,7 +22,8 @@ def refine(
         kept = batched_nms(boxes, scores, labels, NMS_IOU)
         return torch.zeros_like(scores).index_copy(0, kept, scores[kept])
     if method.refinement == "soft-nms":
-        lowered, kept = soft_nms(boxes, scores, gaussian_decay(SOFT_NMS_SIGMA), len(scores), labels=labels)
+        decay = gaussian_decay(SOFT_NMS_SIGMA)
+        lowered, kept = soft_nms(boxes, scores, decay, len(scores), rivals=lambda best: labels == labels[best])
         return torch.zeros_like(scores).index_copy(0, kept, lowered)
     if method.refinement == "soft-merge":
         # Coverage by a better-scoring mask, weighted by how alike the two look.

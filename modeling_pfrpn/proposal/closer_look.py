@@ -21,7 +21,7 @@ OVERLAP = 0.15
 LONG = 3
 MOST_ENLARGEMENT = 3
 LEAST_SCORE = 0.35
-LEAST_SHARE = 0.3
+LEAST_SHARE = 0.5
 LEAST_EVIDENCE = 0.01
 
 
@@ -86,7 +86,7 @@ def _round_the_objects(seen: Pass) -> list[Window]:
 
 
 def closer_windows(seen: Pass) -> list[Window]:
-    """All parts of a long image; the parts that hold small objects, if many of the pass's are small; or their place."""
+    """All parts of a long image; the parts that hold small objects, if most of the pass's are small; or their place."""
     parts = _parts(seen)
     whole, part = box_area(torch.tensor([seen.window, parts[0]])).tolist()
     if seen.scale * math.sqrt(whole / part) > MOST_ENLARGEMENT:

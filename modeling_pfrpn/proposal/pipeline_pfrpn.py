@@ -16,7 +16,7 @@ from ..model.image_processing_pfrpn import RAW_PROPOSALS, Limits, PFRPNImageProc
 from .backends import load_backend
 from .closer_look import Pass, closer_windows
 from .image_pipeline import ImagePipeline
-from .tiling import MERGE_IOU, Window, in_image, tile_windows
+from .tiling import MERGE_IOU, Window, in_image, merged, tile_windows
 
 TILES_PER_GPU_BATCH = 8
 
@@ -74,9 +74,7 @@ class ObjectProposalPipeline(ImagePipeline):
             if len(parts) > 1:
                 # Tiles overlap, so even a model that answers each object once has duplicates now.
                 duplicate_iou = self.image_processor.duplicate_iou or MERGE_IOU
-                whole.detections = Detections.join(parts).best(
-                    max(limits.top_k, RAW_PROPOSALS), duplicate_iou, limits.all_from
-                )
+                whole.detections = merged(parts, duplicate_iou, max(limits.top_k, RAW_PROPOSALS), limits.all_from)
             whole.detections = self.image_processor.finished(whole.detections, image.size_wh, limits)
         return proposed
 
