@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Trains on every device of this machine. On two CPU cores, add: --config_file configs/accelerate/cpu2.yaml
 LAUNCH ?= $(BIN)/accelerate launch
 
-.PHONY: install demo test lint benchmark default-model
+.PHONY: install demo test lint benchmark default-model scorer
 
 install: .venv/installed
 
@@ -54,3 +54,7 @@ runs/stage2/model.safetensors: runs/stage1/model.safetensors
 
 default-model: runs/stage2/model.safetensors
 	$(BIN)/python scripts/package_model.py runs/stage1 runs/stage2
+
+# The few-shot scorer. It learns from the default model's boxes, so make it again after that.
+scorer: runs/teacher/model.safetensors | install
+	$(BIN)/python -m scripts.scorer.train data runs/teacher runs/scorer

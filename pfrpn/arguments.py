@@ -29,7 +29,12 @@ def _file_options(command: ArgumentParser) -> None:
     command.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="images, or folders of them")
     command.add_argument("--top-k", type=positive, metavar="N", help="the most boxes an image (100 for raw proposals)")
     command.add_argument("--threshold", type=score, metavar="T", help="the lowest score to keep")
-    command.add_argument("--output", type=Path, metavar="FILE", help=".json (COCO) or .jsonl (default: print lines)")
+    command.add_argument(
+        "--output", type=Path, metavar="FILE", help=".json (COCO), .jsonl or .csv (default: print lines)"
+    )
+    command.add_argument(
+        "--counts", type=Path, metavar="FILE", help="a .csv file with a row an image, a column a class"
+    )
     command.add_argument("--draw", type=Path, metavar="DIR", help="save the images with their confident boxes")
     command.add_argument("--yolo", type=Path, metavar="DIR", help="write a YOLO data set")
     command.add_argument("--crops", type=Path, metavar="DIR", help="save each box as an image, by class")
@@ -44,7 +49,8 @@ def _overwrite_option(command: ArgumentParser) -> None:
 
 
 def _few_shot_options(command: ArgumentParser) -> None:
-    command.add_argument("--method", default="default", help="default, paper, or a YAML file of settings")
+    command.add_argument("--method", default="default", help="default, prototypes, paper, or a YAML file of settings")
+    command.add_argument("--labelled", type=Path, metavar="FILE", help="more examples: images with all their boxes")
     command.add_argument("--segmenter", metavar="NAME", help="a SAM2 checkpoint")
     command.add_argument("--encoder", metavar="NAME", help="a DINOv2 or DINOv3 checkpoint")
     command.add_argument("--refinement", choices=["diffusion", "none", "nms", "soft-nms", "soft-merge"])
@@ -69,9 +75,7 @@ def parser() -> ArgumentParser:
     _model_options(propose)
 
     detect = command("detect", "Find and name objects from a few example boxes")
-    detect.add_argument(
-        "--support", type=Path, required=True, metavar="FILE", help="annotations or a saved support set"
-    )
+    detect.add_argument("--support", type=Path, metavar="FILE", help="annotations or a saved support set")
     detect.add_argument("--save-support", type=Path, metavar="FILE", help="keep the encoded examples (.safetensors)")
     detect.add_argument("--masks", action="store_true", help="add run-length masks to the output")
     _source_options(detect)

@@ -19,7 +19,7 @@ from modeling_pfrpn.common.errors import DataError
 from modeling_pfrpn.common.processes import Processes
 from modeling_pfrpn.common.written import OutputFile
 from modeling_pfrpn.data.sources import describe_source
-from modeling_pfrpn.fewshot.examples import Examples, is_saved_set, read_examples
+from modeling_pfrpn.fewshot.examples import is_saved_set, read_examples, read_support
 from modeling_pfrpn.fewshot.method import Method
 from modeling_pfrpn.fewshot.segmenter import DEFAULT_SEGMENTER, Segmenter
 from modeling_pfrpn.fewshot.support import checked_name
@@ -31,7 +31,7 @@ from .models import batch_size, device, load_detector, load_model, load_pipeline
 
 
 def _destinations(arguments: Namespace, **more: Any) -> Destinations:
-    places = (arguments.output, arguments.yolo, arguments.crops, arguments.draw)
+    places = (arguments.output, arguments.yolo, arguments.crops, arguments.draw, arguments.counts)
     return Destinations(*places, overwrite=arguments.overwrite, val_share=arguments.val_share, **more)
 
 
@@ -44,8 +44,8 @@ def _refuse_unused(arguments: Namespace, names: tuple[str, ...], reason: str) ->
 
 def propose(arguments: Namespace) -> int:
     given, top_k = arguments.threshold, arguments.top_k
-    # Labels and crops carry no score, so by default they hold only what a drawing would show.
-    only_confident = given is None and bool(arguments.yolo or arguments.crops)
+    # Labels, crops and counts carry no score, so by default they hold only what a drawing would show.
+    only_confident = given is None and bool(arguments.yolo or arguments.crops or arguments.counts)
     # A drawing shows every confident box, also where the table beside it stops at a hundred.
     draws_more = bool(arguments.draw) and not (given or top_k or only_confident)
     options = {"top_k": top_k, "threshold": CONFIDENT if only_confident else given}
@@ -63,20 +63,34 @@ def propose(arguments: Namespace) -> int:
     return label_files(root, images, destinations, load)
 
 
-def _support(arguments: Namespace) -> tuple[SupportSet | Examples, list[Path]]:
-    """The examples, and the files that they came from."""
-    if not is_saved_set(arguments.support):
-        examples = read_examples(describe_source(arguments.support, arguments.set))
-        return examples, examples.files
-    _refuse_unused(arguments, ("set",), "on a saved support set")
-    return SupportSet.load(arguments.support), [arguments.support]
+def _support(arguments: Namespace) -> tuple[SupportSet, list[Path]]:
+    """The examples, and the files that they came from. `--set` is for the support, or else for the labelled images."""
+    examples, labelled, fields, files = arguments.support, None, arguments.set, []
+    if examples is None and arguments.labelled is None:
+        raise DataError("give examples with --support, --labelled or both")
+    if is_saved_set(examples):
+        files.append(examples)
+    elif examples:
+        examples, fields = read_examples(describe_source(examples, fields)), []
+        files += examples.files
+    if arguments.labelled:
+        labelled = read_examples(describe_source(arguments.labelled, fields), complete=True)
+        files += labelled.files
+    elif fields:
+        raise DataError("--set has no effect on a saved support set")
+    support = read_support(examples, labelled)
+    if not support.classes:
+        raise DataError(f"{arguments.support or arguments.labelled}: no example boxes")
+    return support, files
 
 
 def detect(arguments: Namespace) -> int:
     examples, files = _support(arguments)
     files += [arguments.proposals] if arguments.proposals else []
     drawn_from = Method.threshold if arguments.threshold == 0 else None
-    destinations = _destinations(arguments, class_ids=examples.class_ids, named=True, drawn_from=drawn_from)
+    destinations = _destinations(
+        arguments, class_ids=examples.class_ids, named=True, drawn_from=drawn_from, masks=arguments.masks
+    )
     root, images = list_inputs(arguments.paths)
     destinations.check([*files, *images.values()])
     with ExitStack() as held:
@@ -106,7 +120,7 @@ def evaluate(arguments: Namespace) -> int:
 
     data = describe_source(arguments.data, arguments.set)
     sets, pipeline = find_sets(data, arguments.suite, arguments.shots, arguments.support), None
-    if arguments.support or arguments.shots:
+    if arguments.support or arguments.shots or arguments.labelled:
         pipeline = load_detector(arguments)
     else:
         _refuse_unused(arguments, ("method", "segmenter", "encoder", "refinement"), "without --support or --shots")
@@ -115,7 +129,7 @@ def evaluate(arguments: Namespace) -> int:
         else:
             pipeline = load_pipeline(ObjectProposalPipeline, arguments)
     processes = Processes.join()
-    scores = score_sets(sets, pipeline, processes, batch_size(arguments), arguments.proposals)
+    scores = score_sets(sets, pipeline, processes, batch_size(arguments), arguments.proposals, arguments.labelled)
     if processes.rank == 0:
         print(json.dumps(scores, indent=2) if arguments.json else as_table(scores))
     return 0

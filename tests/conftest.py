@@ -4,11 +4,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 from transformers import pipeline
 
-from modeling_pfrpn import PFRPNConfig, PFRPNForObjectDetection
+from modeling_pfrpn import PFRPNConfig, PFRPNForObjectDetection, Source
+from modeling_pfrpn.boxes.ops import iou
 from modeling_pfrpn.training.recipe import load_recipe
 from modeling_pfrpn.training.run import build_model
 from pfrpn.__main__ import main
@@ -17,6 +20,9 @@ ROOT = Path(__file__).parent.parent
 IMAGES = ROOT / "examples" / "pictures"
 COINS, COFFEE, CAT = (IMAGES / f"{name}.jpg" for name in ("coins", "coffee", "chelsea"))
 LABELS, SUPPORT = ROOT / "examples" / "labels.json", ROOT / "examples" / "support.json"
+COIN = {"image": COINS, "boxes": [[132, 28, 179, 74]], "labels": ["coin"]}
+CUP = {"image": COFFEE, "boxes": [[170, 15, 412, 305]], "labels": ["cup"]}
+ALL_COINS = torch.tensor(next(Source(LABELS).records()).checked().boxes).float()
 BIN = Path(sys.executable).parent
 TWO_PROCESSES = [
     BIN / "accelerate",
@@ -83,6 +89,11 @@ def corners(results):
     return torch.tensor([list(result["box"].values()) for result in results]).view(-1, 4)
 
 
+def assert_each_once(results, gt_boxes, least_iou=0.7):
+    overlap = iou(gt_boxes[:, None], corners(results))
+    assert ((overlap > least_iou).sum(1) == 1).float().mean() > 0.95 and len(results) <= 1.05 * len(gt_boxes) + 2
+
+
 def run(*command, check=True, env=None, cwd=ROOT):
     done = subprocess.run(
         [str(word) for word in command], capture_output=True, text=True, cwd=cwd, env=os.environ | (env or {})
@@ -107,6 +118,14 @@ def proposer():
 @pytest.fixture(scope="session")
 def detector():
     return pipeline("few-shot-object-detection", device="cpu")
+
+
+@pytest.fixture(scope="session")
+def many_coins(tmp_path_factory):
+    """A file with 144 coins, and their boxes."""
+    file = tmp_path_factory.mktemp("coins") / "many.png"
+    Image.fromarray(np.tile(np.asarray(Image.open(COINS)), (2, 3, 1))).save(file)
+    return file, torch.cat([ALL_COINS + torch.tensor([384 * x, 303 * y] * 2) for x in range(3) for y in range(2)])
 
 
 @pytest.fixture(scope="session")

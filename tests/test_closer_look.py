@@ -2,19 +2,16 @@
 
 import json
 
-import numpy as np
 import pytest
 import torch
-from conftest import CAT, COFFEE, COINS, LABELS, corners
+from conftest import ALL_COINS, CAT, COFFEE, COINS, assert_each_once, corners
 from PIL import Image
 
-from modeling_pfrpn import PFRPNImageProcessor, Source, confident
+from modeling_pfrpn import PFRPNImageProcessor, confident
 from modeling_pfrpn.boxes.alternatives import with_alternatives
 from modeling_pfrpn.boxes.detections import Detections
 from modeling_pfrpn.boxes.ops import iou
 from modeling_pfrpn.proposal.closer_look import Pass, closer_windows
-
-ALL_COINS = torch.tensor(next(Source(LABELS).records()).checked().boxes).float()
 
 
 @pytest.fixture
@@ -22,19 +19,6 @@ def passes(proposer):
     seen = []
     with proposer.model.register_forward_pre_hook(lambda *_: seen.append(1)):
         yield seen
-
-
-@pytest.fixture(scope="module")
-def many_coins(tmp_path_factory):
-    """A file with 144 coins, and their boxes."""
-    file = tmp_path_factory.mktemp("coins") / "many.png"
-    Image.fromarray(np.tile(np.asarray(Image.open(COINS)), (2, 3, 1))).save(file)
-    return file, torch.cat([ALL_COINS + torch.tensor([384 * x, 303 * y] * 2) for x in range(3) for y in range(2)])
-
-
-def assert_each_once(results, gt_boxes, least_iou=0.7):
-    overlap = iou(gt_boxes[:, None], corners(results))
-    assert ((overlap > least_iou).sum(1) == 1).float().mean() > 0.95 and len(results) <= 1.05 * len(gt_boxes) + 2
 
 
 @pytest.mark.parametrize("size", [(500, 375), (333, 500), (64, 64), (4000, 3000), (3840, 480), (1, 9000)])
@@ -85,12 +69,6 @@ def test_labels_and_drawings_have_every_object_and_raw_proposals_a_hundred(many_
     cli("propose", file, "--draw", tmp_path / "drawn", "--output", tmp_path / "raw.jsonl")
     assert len((tmp_path / "set/labels/many.txt").read_text().splitlines()) == len(drawn) == pytest.approx(144, abs=6)
     assert len(json.loads((tmp_path / "raw.jsonl").read_text())["objects"]) == 100
-
-
-def test_few_shot_detection_finds_more_objects_than_it_has_places_for(detector, many_coins):
-    file, gt_boxes = many_coins
-    found = detector(file, support={"image": file, "boxes": gt_boxes[:3].tolist(), "labels": ["coin"] * 3})
-    assert_each_once(found, gt_boxes)
 
 
 def test_tiles_leave_larger_objects_to_the_wider_pass(proposer):

@@ -9,6 +9,8 @@ from pycocotools.cocoeval import COCOeval
 
 from modeling_pfrpn import Source
 from modeling_pfrpn.evaluation.metrics import DetectionPrecision, ProposalRecall
+from modeling_pfrpn.evaluation.quality import LabelQuality
+from modeling_pfrpn.evaluation.report import as_table
 from modeling_pfrpn.evaluation.sets import find_sets
 from scripts.benchmark.speed import compare
 
@@ -40,7 +42,7 @@ def random_images(seed):
     return predictions, references
 
 
-def plain_pycocotools(predictions, references, most, by_class):
+def pycocotools_evaluation(predictions, references, most, by_class):
     def entries(images):
         for image, entry in enumerate(images):
             for index, (left, top, right, bottom) in enumerate(entry["boxes"]):
@@ -67,6 +69,11 @@ def plain_pycocotools(predictions, references, most, by_class):
     evaluation = COCOeval(truth, truth.loadRes(list(entries(predictions))), "bbox")
     evaluation.params.maxDets = most
     evaluation.evaluate(), evaluation.accumulate(), evaluation.summarize()
+    return evaluation
+
+
+def plain_pycocotools(*arguments, **options):
+    evaluation = pycocotools_evaluation(*arguments, **options)
     return [None if value < 0 else pytest.approx(100 * value, abs=0.006) for value in evaluation.stats]
 
 
@@ -177,3 +184,35 @@ def test_a_suite_in_its_layout(tiny, tmp_path, cli):
         "ARm",
         "ARl",
     ]
+
+
+def test_label_quality_on_a_case_worked_by_hand():
+    a, b, c, crowd, nowhere = ([x, 0, x + 10, 10] for x in (0, 20, 40, 60, 80))
+    truth = {"boxes": [a, b, c, crowd], "labels": ["cat", "cat", "dog", "cat"], "crowd": [False] * 3 + [True]}
+    found = {
+        "boxes": [a, a, b, crowd, c],
+        "scores": [0.9, 0.8, 0.7, 0.6, 0.3],
+        "labels": ["cat", "cat", "dog", "cat", "dog"],
+    }
+    empty = {"boxes": [], "labels": [], "crowd": [], "areas": []}
+    scores = LabelQuality().compute(
+        predictions=[found, {"boxes": [nowhere], "scores": [0.5], "labels": ["cat"]}],
+        references=[truth | {"areas": [100] * 4}, empty],
+        threshold=0.4,
+    )
+    assert [scores[key] for key in ("Precision", "Recall", "F1", "Count error")] == [25, 33.33, 28.57, 0]
+    assert (scores["Best F1"], scores["Best threshold"]) == (50, 0.9)
+    assert [scores["classes"]["dog"][key] for key in ("F1", "Best F1", "Best threshold")] == [0, 66.67, 0.3]
+    assert scores["confused"] == [{"class": "cat", "named": "dog", "count": 1}]
+    assert "1 cat as dog" in as_table({"pets": scores})
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_label_quality_matches_as_pycocotools_does(seed):
+    predictions, references = random_images(seed)
+    plain = pycocotools_evaluation(predictions, references, [100, 300, 900], by_class=True)
+    images = [entry for entry in plain.evalImgs if entry and entry["aRng"] == plain.params.areaRng[0]]
+    counted = [(np.array(entry["dtScores"]) >= 0.9) & ~entry["dtIgnore"][0].astype(bool) for entry in images]
+    right = np.concatenate([entry["dtMatches"][0][kept] > 0 for entry, kept in zip(images, counted, strict=True)])
+    scores = LabelQuality().compute(predictions=predictions, references=references, threshold=0.9)
+    assert scores["Precision"] == pytest.approx(100 * right.mean(), abs=0.01)

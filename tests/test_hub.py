@@ -46,7 +46,8 @@ PSEUDO_LABEL = """
 import sys
 from pfrpn.__main__ import main
 from modeling_pfrpn import Source
-assert main(["pseudo-label", sys.argv[1], "--model", sys.argv[2], "--segmenter", sys.argv[3], "--output", sys.argv[4]]) == 0
+models = ["--model", sys.argv[2], "--segmenter", sys.argv[3]]
+assert main(["pseudo-label", sys.argv[1], *models, "--output", sys.argv[4]]) == 0
 print([record.open()[0].size_wh for record in Source(sys.argv[4]).records()])
 """
 STREAM = """
@@ -131,7 +132,7 @@ def test_loading_in_python_prints_nothing(detector):
 def test_rows_that_point_to_the_hub_are_labelled(tiny, detector, tmp_path):
     rows = [{"image": {"bytes": None, "path": "hf://datasets/me/data/coffee.jpg"}}]
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "in.parquet")
-    segmenter = Path(try_to_load_from_cache(detector.method.segmenter, "config.json")).parent
+    segmenter = Path(try_to_load_from_cache(detector.networks.segmenter.model.name_or_path, "config.json")).parent
     with serving({"me/data": {"coffee.jpg": COFFEE.read_bytes()}}) as hub:
         sizes = client(hub, tmp_path, PSEUDO_LABEL, tmp_path / "in.parquet", tiny, segmenter, tmp_path / "out.parquet")
     assert sizes.strip() == "[(600, 400)]"

@@ -1,5 +1,7 @@
 """What a run may replace, and what its files say. The boxes are made up, so that no model runs."""
 
+import csv
+import io
 import json
 import ntpath
 import os
@@ -272,3 +274,18 @@ def test_no_other_command_replaces_a_file(words, tmp_path, monkeypatch, cli):
     (tmp_path / words[-1]).write_text("mine")
     status, _, error = cli(*words, "--model", "./never-loaded")
     assert status == 1 and "--overwrite" in error and (tmp_path / words[-1]).read_text() == "mine"
+
+
+@pytest.mark.parametrize("name", ["=1+1", "+", "-2+3", "@SUM(A1)", "\t=1", 'a,"b"\nc', "魚"])
+def test_spreadsheets_keep_names_as_text_and_count_zeros(name, tmp_path):
+    (tmp_path / "in").mkdir()
+    shutil.copy(COINS, tmp_path / "in" / "=photo.jpg")
+    files = {"table": tmp_path / "objects.csv", "counts": tmp_path / "counts.csv"}
+    label(tmp_path / "in", [name] * 2, {"__background__": 0, "unused": 1, name: 2}, **files)
+    objects, counts = (list(csv.reader(io.StringIO(file.read_text("utf-8-sig")))) for file in files.values())
+    shown = name if name[0].isalpha() else f"'{name}"
+    assert counts == [["image", "unused", shown], ["'=photo.jpg", "0", "2"]]
+    assert objects[1:] == [["'=photo.jpg", shown, "0.9", "10", "10", "60", "40"]] * 2
+    files["counts"].write_text("corrected")
+    with pytest.raises(DataError, match="not as pfrpn wrote it"):
+        label(tmp_path / "in", **files)

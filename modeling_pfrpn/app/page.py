@@ -75,7 +75,7 @@ def build_page(detector: FewShotPipeline) -> gr.Blocks:
         if workspace.selected is None or not label.strip():
             gr.Warning("Click a box in the image and type its name first.")
             return
-        workspace.add_example(detector, name, label.strip())
+        workspace.add_example(name, label.strip())
         workspace.detect(detector)
 
     with gr.Blocks(title="pfrpn", analytics_enabled=False, delete_cache=(3600, A_DAY)) as page:

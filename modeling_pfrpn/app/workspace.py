@@ -4,10 +4,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..boxes.detections import CONFIDENT, Result, confident
+from ..fewshot.examples import read_support
 from ..fewshot.pipeline import FewShotPipeline
 from ..fewshot.support import SupportSet
 from ..images.reading import load_image
 from ..labelling.outputs.tables import Row, write_coco
+
+LOWEST_SCORE = 0.01
 
 
 @dataclass
@@ -24,6 +27,7 @@ class Upload:
 class Workspace:
     uploads: dict[str, Upload] = field(default_factory=dict)
     selected: Result | None = None
+    support: SupportSet | None = None
 
     def add_image(self, detector: FewShotPipeline, path: str) -> str:
         """Propose boxes on an image, and return the name that it goes by."""
@@ -47,14 +51,14 @@ class Workspace:
         turn = under.index(self.selected) + 1 if self.selected in under else 0
         self.selected = under[turn % len(under)] if under else None
 
-    def add_example(self, detector: FewShotPipeline, name: str, label: str) -> None:
-        """Name the selected box. An image's examples are encoded together, so that none is another's background."""
+    def add_example(self, name: str, label: str) -> None:
+        """Name the selected box. An image's examples stay together, so that none is another's background."""
         assert self.selected is not None
         upload = self.uploads[name]
         examples = [entry for entry in upload.examples if entry["box"] != self.selected["box"]] + [
             self.selected | {"label": label}
         ]
-        upload.support = detector.encode_support(
+        upload.support = read_support(
             {
                 "image": upload.path,
                 "boxes": [entry["box"] for entry in examples],
@@ -62,20 +66,16 @@ class Workspace:
             }
         )
         upload.examples, self.selected = examples, None
+        self.support = SupportSet.join([upload.support for upload in self.uploads.values() if upload.support])
 
     def clear_examples(self) -> None:
         for upload in self.uploads.values():
             upload.examples, upload.support, upload.detections = [], None, []
-
-    @property
-    def support(self) -> SupportSet | None:
-        sets = [upload.support for upload in self.uploads.values() if upload.support]
-        return SupportSet.join(sets) if sets else None
+        self.support = None
 
     def detect(self, detector: FewShotPipeline) -> None:
-        support = self.support
         for upload in self.uploads.values():
-            upload.detections = detector(upload.path, support=support, threshold=0.0)
+            upload.detections = detector(upload.path, support=self.support, threshold=LOWEST_SCORE)
 
     def rows(self, threshold: float) -> list[Row]:
         return [

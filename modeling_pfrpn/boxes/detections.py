@@ -27,10 +27,15 @@ class Detections:
     scores: Tensor
     labels: Tensor
     classes: Sequence[str] = ("object",)
-    # (n, height, width) over the whole image, at any resolution.
+    # (n, 4): the part of the image in which each was found.
+    windows: Tensor | None = None
+    # (n, height, width) over each one's window, at any resolution.
     mask_logits: Tensor | None = None
     # (n, 4): how far off each side is expected to be, as a share of the box.
     errors: Tensor | None = None
+    # Each box's next likeliest label, and that label's score as a share of the first's.
+    second_labels: Tensor | None = None
+    second_shares: Tensor | None = None
 
     @classmethod
     def nameless(cls, boxes: Tensor, scores: Tensor, errors: Tensor | None = None) -> "Detections":
@@ -86,6 +91,13 @@ class Detections:
             return self[order[: max(top_k, int((self.scores >= all_from).sum()))]]
         scores, kept = soft_nms(self.boxes, self.scores, linear_decay(duplicate_iou), top_k, all_from)
         return replace(self[kept], scores=scores)
+
+    def with_second_names(self) -> "Detections":
+        if self.second_labels is None or self.second_shares is None:
+            return self
+        return Detections.join(
+            [self, replace(self, labels=self.second_labels, scores=self.scores * self.second_shares)]
+        )
 
     def first_on_each_object(self) -> Tensor:
         """Which boxes are not a second one on the object of an earlier box."""

@@ -1,5 +1,6 @@
 """COCO run-length masks."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,30 @@ from torch import Tensor
 from torch.nn import functional
 
 
-def encode_mask(logits: Tensor, size_wh: tuple[int, ...]) -> dict[str, Any]:
-    """Enlarge one low-resolution mask to the image's size and run-length encode it."""
-    # COCO runs go down the columns, so the mask is enlarged transposed.
-    columns = functional.interpolate(logits.T[None, None].float().contiguous(), size_wh, mode="bilinear")[0, 0] > 0
-    encoded = coco_mask.encode(columns.cpu().numpy().view(np.uint8).T)
-    return {"size": [int(side) for side in encoded["size"]], "counts": encoded["counts"].decode()}
+def _columns(logits: Tensor, window: Sequence[int]) -> np.ndarray:
+    """The mask at the window's size, transposed, since COCO's runs go down the columns."""
+    size_wh = window[2] - window[0], window[3] - window[1]
+    enlarged = functional.interpolate(logits.T[None, None].float().contiguous(), size_wh, mode="bilinear")
+    return (enlarged[0, 0] > 0).cpu().numpy()
+
+
+def encode_mask(logits: Tensor, size_wh: tuple[int, ...], window: Sequence[int] | None = None) -> dict[str, Any]:
+    """Enlarge one low-resolution mask to its window, by default the whole image, and run-length encode it."""
+    (width, height), window = size_wh, window or (0, 0, *size_wh)
+    edges = np.diff(_columns(logits, window), prepend=False, append=False)
+    columns, rows = np.divmod(np.flatnonzero(edges), edges.shape[1])
+    # A run that ends one column and starts the next has two edges in one place, and so none.
+    places, counts = np.unique((columns + window[0]) * height + rows + window[1], return_counts=True)
+    runs = np.diff(np.union1d(places[counts == 1], [width * height]), prepend=0)
+    encoded = coco_mask.frPyObjects({"size": [height, width], "counts": runs.tolist()}, height, width)
+    return {"size": [height, width], "counts": encoded["counts"].decode()}
+
+
+def full_mask(logits: Tensor, size_wh: tuple[int, ...], window: Sequence[int]) -> np.ndarray:
+    """The same as a boolean (height, width) array. Its untouched pages take no memory."""
+    mask = np.zeros(size_wh[::-1], dtype=bool)
+    np.copyto(mask[window[1] : window[3], window[0] : window[2]], True, where=_columns(logits, window).T)
+    return mask
 
 
 def decode_mask(encoded: dict[str, Any]) -> np.ndarray:

@@ -10,9 +10,9 @@ Decay = Callable[[np.ndarray], np.ndarray]
 """From IoUs with a chosen box to the factors on the other boxes' scores."""
 
 
-def linear_decay(start_iou: float) -> Decay:
-    """From no effect at `start_iou` to zero for an exact copy."""
-    return lambda overlaps: np.minimum((1 - overlaps) / (1 - start_iou), 1)
+def linear_decay(start_iou: float, end_iou: float = 1.0) -> Decay:
+    """From no effect at `start_iou` to zero at `end_iou`."""
+    return lambda overlaps: np.clip((end_iou - overlaps) / (end_iou - start_iou), 0, 1)
 
 
 def gaussian_decay(sigma: float) -> Decay:

@@ -45,7 +45,7 @@ class Source(SourceDescription):
 
     @property
     def class_ids(self) -> dict[str, int]:
-        """The classes that the annotations declare, used or not, with their ids. Other formats than COCO count from 1."""
+        """The classes that the annotations declare, used or not, with their ids. All but COCO count from 1."""
         if self.resolved_format == "hub":
             return {name: number for number, name in enumerate(declared_classes(self), 1)}
         return self._annotations.class_ids

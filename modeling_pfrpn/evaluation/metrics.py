@@ -19,7 +19,7 @@ RECALL_AT = (10, 100, 300, 900)
 Entries = list[dict[str, Any]]
 
 
-def _xywh(boxes: Any) -> np.ndarray:
+def xywh(boxes: Any) -> np.ndarray:
     corners = np.asarray(boxes, dtype=np.float64).reshape(-1, 4)
     return np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
 
@@ -49,7 +49,7 @@ def _matched(found: Entries, references: Entries, classes: dict[str, int] | None
         }
         for image, entry in enumerate(references)
         for box, label, crowd, area in zip(
-            _xywh(entry["boxes"]).tolist(), entry["labels"], entry["crowd"], entry["areas"], strict=True
+            xywh(entry["boxes"]).tolist(), entry["labels"], entry["crowd"], entry["areas"], strict=True
         )
     ]
     sizes = len(references), len(classes) if classes else 1
@@ -76,7 +76,7 @@ def _percent(values: np.ndarray) -> float | None:
     return round(100 * float(values.mean()), 2) if values.size else None
 
 
-class _BoxMetric(evaluate.Metric):
+class BoxMetric(evaluate.Metric):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**{"keep_in_memory": True, **kwargs})
 
@@ -94,14 +94,14 @@ class _BoxMetric(evaluate.Metric):
         return evaluate.MetricInfo(description=self.__doc__ or "", citation="", features=features)
 
 
-class ProposalRecall(_BoxMetric):
+class ProposalRecall(BoxMetric):
     """Class-agnostic recall over IoU 0.5 to 0.95 with 10, 100, 300 and 900 boxes, and by size with 900."""
 
     def _compute(self, predictions: Entries, references: Entries) -> dict[str, float | None]:
         found = []
         for image, (prediction, reference) in enumerate(zip(predictions, references, strict=True)):
             order = np.argsort(-np.asarray(prediction["scores"]), kind="stable")[: RECALL_AT[-1]]
-            boxes, gt = _xywh(prediction["boxes"])[order], _xywh(reference["boxes"])
+            boxes, gt = xywh(prediction["boxes"])[order], xywh(reference["boxes"])
             if len(boxes) and len(gt):
                 # A box that overlaps nothing cannot change recall, and pycocotools is slow on each box.
                 near = np.flatnonzero(coco_mask.iou(boxes, gt, [0] * len(gt)).max(1) >= 0.5)
@@ -121,7 +121,7 @@ class ProposalRecall(_BoxMetric):
         return {f"AR{most}": recall(0, most) for most in RECALL_AT} | by_size
 
 
-class DetectionPrecision(_BoxMetric):
+class DetectionPrecision(BoxMetric):
     """AP, AP50 and AP75 with 100 boxes an image and class, overall and under `classes`."""
 
     def _compute(self, predictions: Entries, references: Entries) -> dict[str, Any]:
@@ -130,7 +130,7 @@ class DetectionPrecision(_BoxMetric):
         found = [
             _answer(image, classes[label], box, score, 0)
             for image, entry in enumerate(predictions)
-            for box, score, label in zip(_xywh(entry["boxes"]).tolist(), entry["scores"], entry["labels"], strict=True)
+            for box, score, label in zip(xywh(entry["boxes"]).tolist(), entry["scores"], entry["labels"], strict=True)
             if label in classes
         ]
         with contextlib.redirect_stdout(io.StringIO()):

@@ -15,6 +15,7 @@ from ..images.reading import LoadedImage
 from ..proposal.image_pipeline import ImagePipeline
 from ..proposal.pipeline_pfrpn import ObjectProposalPipeline
 from .metrics import RECALL_AT, DetectionPrecision, ProposalRecall
+from .quality import LabelQuality
 
 Entries = dict[str, list[dict[str, Any]]]
 """`predictions` and `references`, an entry an image, as the metrics take them."""
@@ -52,7 +53,7 @@ def predict_source(
     classes: Collection[str] | None = None,
     needed_side: int | None = None,
 ) -> Entries:
-    """`predict` gives the pipelines' results. They come in the source's order, however many processes share the work."""
+    """`predict` gives the pipelines' results. They come in the source's order, whatever the number of processes."""
     share, rows = processes.share(enumerate(source.records()), source.path), []
     for batch in prefetched(lambda entry: entry[1].open(needed_side), share, batch_size, min(batch_size, 8)):
         opened = [future.result() for _, future in batch]
@@ -64,12 +65,16 @@ def predict_source(
 
 
 def score_source(source: Source, pipeline: ImagePipeline, processes: Processes, batch_size: int = 1) -> dict[str, Any]:
-    """Recall for a proposal pipeline; precision on its support set's classes for a few-shot one."""
+    """Recall for a proposal pipeline; precision and quality on its support set's classes for a few-shot one."""
     run = partial(predict_source, source, processes=processes, batch_size=batch_size, needed_side=pipeline.usual_side)
     if isinstance(pipeline, ObjectProposalPipeline):
         return ProposalRecall().compute(**run(partial(pipeline, top_k=RECALL_AT[-1], batch_size=batch_size)))
     predict = partial(pipeline, threshold=0.0, batch_size=batch_size)
-    return DetectionPrecision().compute(**run(predict, classes=pipeline.support.classes))
+    entries = run(predict, classes=pipeline.support.classes)
+    precision = DetectionPrecision().compute(**entries)
+    quality = LabelQuality().compute(**entries, threshold=pipeline.default_threshold)
+    classes = {name: precision["classes"].get(name, {}) | own for name, own in quality["classes"].items()}
+    return precision | quality | {"classes": classes}
 
 
 def score_file(source: Source, saved: SavedPredictions) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from ..common.settings import read_yaml, validated
 from ..data.predictions import SavedPredictions
 from ..data.sources import Source
 from ..proposal.image_pipeline import ImagePipeline
+from .report import NOT_FIGURES
 from .scoring import score_file, score_source
 
 
@@ -88,6 +89,7 @@ def score_sets(
     processes: Processes,
     batch_size: int = 1,
     proposals: Path | None = None,
+    labelled: Path | None = None,
 ) -> dict[str, dict[str, Any]]:
     """Each set's figures and, if there are several, their `mean`. With no pipeline, `proposals` itself is scored."""
     scores = {}
@@ -97,8 +99,8 @@ def score_sets(
             assert saved
             scores[name] = score_file(entry.test, saved)
             continue
-        if entry.support:
-            pipeline.support, pipeline.precomputed = entry.support, saved
+        if entry.support or labelled:
+            pipeline.support, pipeline.precomputed = pipeline.encode_support(entry.support, labelled), saved
         scores[name] = score_source(entry.test, pipeline, processes, batch_size)
     return with_mean(scores)
 
@@ -108,7 +110,7 @@ def with_mean(scores: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
         columns = {
             key: [row[key] for row in scores.values() if row[key] is not None]
             for key in next(iter(scores.values()))
-            if key != "classes"
+            if key not in NOT_FIGURES
         }
         scores["mean"] = {key: round(mean(values), 2) if values else None for key, values in columns.items()}
     return scores

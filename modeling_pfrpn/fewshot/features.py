@@ -1,5 +1,6 @@
 """DINOv2 or DINOv3 features of an image, and their means under masks and boxes."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -14,35 +15,36 @@ from ..model.parts.kernels import fast_kernels
 
 
 class FeatureEncoder:
-    """Stretches an image to `grid` x `grid` patches. `final_norm` takes the features after the last norm."""
+    """A plain DINOv2 or DINOv3 transformer, or a proposer's backbone."""
 
-    def __init__(self, model: PreTrainedModel, grid: int, final_norm: bool) -> None:
-        self.model, self.grid, self.final_norm = model.eval(), grid, final_norm
+    def __init__(self, model: PreTrainedModel) -> None:
+        self.model, self.patch_size = model.eval(), model.config.patch_size
+        self.norm = model.layernorm if hasattr(model, "layernorm") else model.norm
+        blocks = model.config.num_hidden_layers
+        self.quarter_blocks = [math.ceil(blocks * quarter / 4) for quarter in range(1, 5)]
 
     @classmethod
-    def from_pretrained(
-        cls, name: str, grid: int, final_norm: bool, device: torch.device, dtype: torch.dtype
-    ) -> "FeatureEncoder":
+    def from_pretrained(cls, name: str, device: torch.device, dtype: torch.dtype) -> "FeatureEncoder":
         model = from_cache_first(AutoModel, name, dtype=dtype, trust_remote_code=False)
         if not model.config.model_type.startswith(("dinov2", "dinov3_vit")):
             raise ValueError(f"{name} is a '{model.config.model_type}' model, not a DINOv2 or DINOv3 transformer")
-        return cls(model.to(device), grid, final_norm)
+        return cls(model.to(device))
 
     @torch.inference_mode()
-    def __call__(self, image: Image.Image) -> Tensor:
-        """Float32 (row, column, channel)."""
-        side = self.grid * self.model.config.patch_size
-        pixels = resized_pixels(image, (side, side))[None].to(self.model.device, self.model.dtype)
-        norm = self.model.layernorm if hasattr(self.model, "layernorm") else self.model.norm
-        # The last norm sees the last block's tokens, whether the model is a plain one or a proposer's backbone.
-        seen = []
-        with (
-            norm.register_forward_hook(lambda _, inputs, output: seen.append(output if self.final_norm else inputs[0])),
-            fast_kernels(pixels),
-        ):
-            self.model(pixels)
+    def quarters(self, pixel_values: Tensor, grid_hw: tuple[int, int], normed: bool = True) -> Tensor:
+        """(image, row, column, 4, channel) after each quarter of the blocks, of images stretched to that grid."""
+        size = [cells * self.patch_size for cells in grid_hw]
+        pixels = functional.interpolate(pixel_values.to(self.model.device), size, mode="bilinear")
+        with fast_kernels(pixels):
+            states = self.model(pixels.to(self.model.dtype), output_hidden_states=True).hidden_states
         # The class token and any registers come before the patches.
-        return seen[-1][0, -(self.grid**2) :].float().unflatten(0, (self.grid, self.grid))
+        tokens = torch.stack([states[block][:, -math.prod(grid_hw) :] for block in self.quarter_blocks], 2)
+        return (self.norm(tokens) if normed else tokens).unflatten(1, grid_hw)
+
+    def last_map(self, image: Image.Image, grid: int, normed: bool) -> Tensor:
+        """Float32 (row, column, channel), of the image stretched to a square."""
+        pixels = resized_pixels(image, (grid * self.patch_size,) * 2)
+        return self.quarters(pixels[None], (grid, grid), normed)[0, :, :, -1].float()
 
 
 def box_masks(boxes_xyxy: Tensor, grid_hw: Sequence[int]) -> Tensor:

@@ -1,6 +1,6 @@
 """The settings of few-shot detection."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -23,26 +23,19 @@ class Method:
     candidates: int = 300
     masked: int = 64
     more_if_needed: bool = True
-    matching: Literal["contrast", "cosine"] = "contrast"
-    tighten: bool = True
-    refinement: Literal["diffusion", "none", "nms", "soft-nms", "soft-merge"] = "diffusion"
+    matching: Literal["learned", "contrast", "cosine"] = "learned"
+    tighten: bool = False
+    refinement: Literal["diffusion", "none", "nms", "soft-nms", "soft-merge"] = "none"
     alpha: float = 0.3
     strength: float = 0.5
-    duplicate_iou: float | None = 0.5
-    threshold: float = 0.35
+    duplicate_iou: float | None = None
+    threshold: float = 0.3
 
     def __post_init__(self) -> None:
         check_threshold(self.threshold)
 
-    @property
-    def encoding(self) -> dict[str, Any]:
-        """The settings that a support set's features depend on."""
-        return {
-            key: getattr(self, key)
-            for key in ("segmenter", "encoder", "segmenter_size", "grid", "final_norm", "soft_masks")
-        }
 
-
+PROTOTYPES = Method(matching="contrast", tighten=True, refinement="diffusion", duplicate_iou=0.5, threshold=0.35)
 PAPER = Method(
     segmenter_size=1024,
     grid=37,
@@ -52,11 +45,17 @@ PAPER = Method(
     masked=100,
     more_if_needed=False,
     matching="cosine",
-    tighten=False,
-    duplicate_iou=None,
+    refinement="diffusion",
     threshold=0.0,
 )
-PRESETS = {"default": Method(), "paper": PAPER}
+PRESETS = {"default": Method(), "prototypes": PROTOTYPES, "paper": PAPER}
+
+
+def for_bare_examples(method: Method) -> Method:
+    """Examples with features and no pixels can only be prototypes. What the user has set still holds."""
+    if method.matching != "learned":
+        return method
+    return replace(PROTOTYPES, **{key: value for key, value in asdict(method).items() if value != getattr(Method, key)})
 
 
 def load_method(method: Method | str | Path = "default", **changes: Any) -> Method:

@@ -5,7 +5,7 @@ thousands, so each projection of the image is folded into the tokens instead, an
 computed once.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from PIL import Image
@@ -15,9 +15,11 @@ from torch.nn.functional import linear
 from transformers import Sam2Model
 from transformers.models.sam2.modeling_sam2 import Sam2Attention
 
+from ..boxes.detections import Detections
 from ..boxes.ops import iou
 from ..common.hub import from_cache_first
 from ..images.pixels import resized_pixels
+from ..images.reading import LoadedImage
 from ..model.parts.attention import folded_logits, read_cells, read_tokens
 from ..model.parts.kernels import fast_kernels
 
@@ -157,6 +159,19 @@ class Segmenter:
         side = image.side
         logits = logits.view(*kernels.shape[:2], side, side, 2, 2, 2, 2).permute(0, 1, 2, 4, 6, 3, 5, 7)
         return logits.reshape(*kernels.shape[:2], 4 * side, 4 * side), decoder.iou_prediction_head(tokens[:, 1])
+
+
+def with_masks(segmenter: Segmenter, image: LoadedImage, found: Detections) -> Detections:
+    """Give each box a mask, from the window in which it was found."""
+    assert found.windows is not None
+    side = segmenter.input_size // 4
+    logits = torch.empty(len(found), side, side)
+    for window in found.windows.unique(dim=0):
+        here, origin = (found.windows == window).all(1), window[:2].repeat(2)
+        rgb = image.rgb if window.tolist() == [0, 0, *image.size_wh] else image.whole_rgb.crop(window.tolist())
+        boxes = (found.boxes[here] - origin) / (window[2:].repeat(2) - origin)
+        logits[here] = segmenter.masks_for_boxes(segmenter.encode(rgb), boxes)[0].cpu()
+    return replace(found, mask_logits=logits)
 
 
 def mask_boxes(logits: Tensor) -> Tensor:

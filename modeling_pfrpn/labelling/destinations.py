@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,14 +11,16 @@ from typing import Any
 from ..common.errors import DataError
 from ..common.files import relative_path
 from ..common.written import FOLDER_LIST, OutputFile, WrittenFiles
+from ..fewshot.support import NOT_THIS
 from .outputs.folders import Crops, Drawings, OutputFolder, Subject, subjects_of
+from .outputs.spreadsheets import count_lines, object_lines, write_csv
 from .outputs.tables import Row, write_coco, write_lines
 from .outputs.yolo_folder import YoloFolder
 
 
 @dataclass
 class Destinations:
-    """With no `table` and no folder, results go to standard output as JSON lines.
+    """With no file and no folder, results go to standard output as JSON lines.
 
     Attributes:
         class_ids: The classes, in the order of their YOLO numbers, with their COCO ids.
@@ -31,6 +33,8 @@ class Destinations:
     yolo: Path | None = None
     crops: Path | None = None
     drawings: Path | None = None
+    counts: Path | None = None
+    masks: bool = False
     overwrite: bool = False
     val_share: float | None = None
     class_ids: dict[str, int] = field(default_factory=lambda: {"object": 1})
@@ -39,15 +43,24 @@ class Destinations:
     listed: int | None = None
 
     @property
+    def classes(self) -> list[str]:
+        """Those that can be found. The class of negative examples only keeps its id."""
+        return [name for name in self.class_ids if name != NOT_THIS]
+
+    @property
     def roots(self) -> list[Path]:
         return [root for root in (self.yolo, self.crops, self.drawings) if root]
 
-    def check(self, inputs: Iterable[Any]) -> None:
+    def check(self, inputs: Collection[Any]) -> None:
         """Refuse what no run may do."""
-        if self.table and self.table.suffix.lower() not in (".json", ".jsonl"):
-            raise DataError(f"{self.table}: the output's name must end in .json (COCO) or .jsonl")
-        if self.table:
-            refuse_as_input(self.table, inputs)
+        if self.table and self.table.suffix.lower() not in (".json", ".jsonl", ".csv"):
+            raise DataError(f"{self.table}: the output's name must end in .json (COCO), .jsonl or .csv")
+        if self.counts and self.counts.suffix.lower() != ".csv":
+            raise DataError(f"{self.counts}: the name for the counts must end in .csv")
+        if self.counts and self.table and self.counts.resolve() == self.table.resolve():
+            raise DataError(f"{self.counts} cannot hold both the objects and the counts")
+        for file in filter(None, (self.table, self.counts)):
+            refuse_as_input(file, inputs)
         if self.val_share and not self.yolo:
             raise DataError("--val-share needs --yolo")
         for root in self.roots:
@@ -61,7 +74,10 @@ class Destinations:
     def claimed(self, images: dict[str, Path]) -> Iterator["Writer"]:
         """Hold every output for this run. What cannot be written is refused here, and what is kept is named."""
         with ExitStack() as held:
-            table = held.enter_context(OutputFile(self.table, self.overwrite).claimed()) if self.table else None
+            table, counts = (
+                held.enter_context(OutputFile(file, self.overwrite).claimed()) if file else None
+                for file in (self.table, self.counts)
+            )
             lists = {
                 place: held.enter_context(WrittenFiles(root / FOLDER_LIST).locked(root))
                 for place, root in {root.resolve(): root for root in self.roots}.items()
@@ -76,7 +92,7 @@ class Destinations:
                     drawings := Drawings(lists[self.drawings.resolve()], classes * self.named, self.overwrite)
                 )
                 drawings.threshold = self.drawn_from
-            writer = Writer(self, table, folders, subjects_of(images) if folders else {})
+            writer = Writer(self, table, counts, folders, subjects_of(images) if folders else {})
             for subject in writer.subjects.values():
                 for folder in folders:
                     folder.check(subject)
@@ -88,6 +104,7 @@ class Destinations:
 class Writer:
     destinations: Destinations
     table: OutputFile | None
+    counts: OutputFile | None
     folders: list[OutputFolder]
     subjects: dict[str, Subject]
     kept: set[Path] = field(default_factory=set)
@@ -102,7 +119,13 @@ class Writer:
     def write(self, rows: Callable[[], Iterator[Row]], image_root: Path) -> None:
         """`rows` gives all results each time that it is called."""
         destinations = self.destinations
-        if self.table:
+        if self.counts:
+            with self.counts.creating() as draft:
+                write_csv(draft, count_lines(rows(), destinations.classes))
+        if self.table and self.table.path.suffix.lower() == ".csv":
+            with self.table.creating() as draft:
+                write_csv(draft, object_lines(destinations.shortened(rows()), destinations.masks))
+        elif self.table:
             with self.table.creating() as draft, draft.open("w", encoding="utf-8", newline="\n") as file:
                 if self.table.path.suffix.lower() == ".json":
                     leads_to = relative_path(image_root, self.table.path.absolute().parent)

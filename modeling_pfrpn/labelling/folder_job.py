@@ -70,7 +70,7 @@ def label_files(root: Path, images: dict[str, Path], destinations: Destinations,
     `load` is called once the outputs are known to be free.
     """
     records, place = [Record(name, path, "") for name, path in images.items()], destinations.table
-    place = place or next((root / "pfrpn" for root in destinations.roots), None)
+    place = place or destinations.counts or next((root / "pfrpn" for root in destinations.roots), None)
     with nullcontext() if Processes.join().rank else destinations.claimed(images) as writer:
         finder = load()
         with Job(place, finder.settings) as job:
@@ -92,5 +92,5 @@ def label_files(root: Path, images: dict[str, Path], destinations: Destinations,
                 write_lines(sys.stdout, () if live or job.resumable else finished())
                 writer.write(finished, root)
                 listed = destinations.shortened(finished())
-                print(summary(listed, destinations.class_ids, job.failures, len(writer.kept)), file=sys.stderr)
+                print(summary(listed, destinations.classes, job.failures, len(writer.kept)), file=sys.stderr)
             return job.failures

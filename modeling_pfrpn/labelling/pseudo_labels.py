@@ -96,7 +96,7 @@ def _encoded_image(image: Any) -> bytes:
 
 
 def _with_or_without_boxes(source: Source) -> Source:
-    """Classification data has no box column. Anything else that could hold boxes must be named, or they would be lost."""
+    """Classification data has no box column. Any other that could hold boxes must be named, or they are lost."""
     if source.resolved_format not in ("hub", "imagefolder") or source.boxes_column != Source.boxes_column:
         return source
     row = (

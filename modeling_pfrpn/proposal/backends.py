@@ -19,8 +19,8 @@ from torch import Tensor, nn
 from ..common.digests import fingerprint, weights_digest
 from ..common.files import atomic
 
-Network = Callable[[Tensor], dict[str, Tensor]]
-"""From unpadded `pixel_values` to a tensor for each of `OUTPUTS`."""
+Network = Callable[[Tensor], dict[str, Any]]
+"""From unpadded `pixel_values` to a tensor for each of `OUTPUTS`, and all the backbone's `maps`."""
 
 OUTPUTS = ("logits", "pred_boxes", "scores", "features", "box_errors")
 
@@ -117,15 +117,16 @@ def load_backend(name: str, model: Any, any_size: bool) -> Network:
                     export_onnx(_Backbone(model), draft, size_hw)
         return ENGINES[name](path)
 
-    def run(pixels: Tensor) -> dict[str, Tensor]:
-        features = None
-        if name != "torch":
+    def run(pixels: Tensor) -> dict[str, Any]:
+        if name == "torch":
+            features = model.extract_features(pixels)
+        else:
             rows = [
                 engine(None if any_size else tuple(pixels.shape[2:]))(image[None].cpu().numpy()) for image in pixels
             ]
             features = tuple(
                 torch.from_numpy(np.concatenate(maps)).to(pixels.device) for maps in zip(*rows, strict=True)
             )
-        return dict(zip(OUTPUTS, Inference(model)(pixels, features), strict=False))
+        return dict(zip(OUTPUTS, Inference(model)(pixels, features), strict=False)) | {"maps": features}
 
     return run

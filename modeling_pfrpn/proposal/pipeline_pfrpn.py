@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ..boxes.detections import Detections, Result
+from ..boxes.nms import linear_decay
 from ..common.streams import batched
 from ..images.reading import LoadedImage
 from ..model.image_processing_pfrpn import RAW_PROPOSALS, Limits, PFRPNImageProcessor
@@ -23,10 +24,10 @@ TILES_PER_GPU_BATCH = 8
 
 @dataclass
 class Proposed:
-    """An image's proposals, and the backbone's last (channel, row, column) map of the whole image."""
+    """An image's proposals, and the backbone's (channel, row, column) maps of the whole image."""
 
     detections: Detections
-    features: Tensor | None = None
+    features: list[Tensor] = field(default_factory=list)
 
 
 class ObjectProposalPipeline(ImagePipeline):
@@ -63,7 +64,7 @@ class ObjectProposalPipeline(ImagePipeline):
         tile_size: int | None = None,
     ) -> list[Proposed]:
         limits = Limits.of(top_k, threshold, all_from)
-        proposed = self._one_pass(images, limits)
+        proposed = self.one_pass(images, limits)
         for image, whole in zip(images, proposed, strict=True):
             first = self._as_pass(whole.detections, (0, 0, *image.size_wh))
             parts = (
@@ -73,12 +74,13 @@ class ObjectProposalPipeline(ImagePipeline):
             )
             if len(parts) > 1:
                 # Tiles overlap, so even a model that answers each object once has duplicates now.
-                duplicate_iou = self.image_processor.duplicate_iou or MERGE_IOU
-                whole.detections = merged(parts, duplicate_iou, max(limits.top_k, RAW_PROPOSALS), limits.all_from)
+                decay = linear_decay(self.image_processor.duplicate_iou or MERGE_IOU)
+                whole.detections = merged(parts, decay, max(limits.top_k, RAW_PROPOSALS), limits.all_from)
             whole.detections = self.image_processor.finished(whole.detections, image.size_wh, limits)
         return proposed
 
-    def _one_pass(self, images: list[LoadedImage], limits: Limits) -> list[Proposed]:
+    def one_pass(self, images: list[LoadedImage], limits: Limits) -> list[Proposed]:
+        """Each image's boxes as the network gives them, with no closer look and no alternatives."""
         # Only images of one input size share a batch. Padding would change their results.
         groups: dict[tuple[int, int], list[int]] = {}
         for index, image in enumerate(images):
@@ -89,7 +91,7 @@ class ObjectProposalPipeline(ImagePipeline):
             outputs = self._network(pixel_values.to(self.device))
             for row, index in enumerate(indices):
                 found = self.image_processor.detections(outputs, row, images[index].size_wh, limits)
-                proposed[index] = Proposed(found, outputs["features"][row])
+                proposed[index] = Proposed(found, [level[row] for level in outputs["maps"]])
         return [proposed[index] for index in range(len(images))]
 
     def _as_pass(self, found: Detections, window: Window) -> Pass:
@@ -101,7 +103,7 @@ class ObjectProposalPipeline(ImagePipeline):
     def _passes(self, image: LoadedImage, windows: list[Window], limits: Limits) -> Iterator[Pass]:
         for batch in batched(windows, 1 if self.device.type == "cpu" else TILES_PER_GPU_BATCH):
             tiles = [LoadedImage(tile := image.whole_rgb.crop(window), tile.size) for window in batch]
-            for window, proposed in zip(batch, self._one_pass(tiles, limits), strict=True):
+            for window, proposed in zip(batch, self.one_pass(tiles, limits), strict=True):
                 yield self._as_pass(in_image(proposed.detections, window, image.size_wh), window)
 
     def _closer(self, image: LoadedImage, seen: Pass, limits: Limits, wider_scale: float = 0.0) -> list[Detections]:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..boxes.detections import Detections
-from ..boxes.nms import linear_decay, soft_nms
+from ..boxes.nms import Decay, soft_nms
 
 OVERLAP = 0.25
 SEAM_MARGIN = 0.01
@@ -53,10 +53,9 @@ def in_image(found: Detections, window: Window, size_wh: tuple[int, int]) -> Det
     return found[uncut(found.boxes, window, size_wh)]
 
 
-def merged(parts: list[Detections], duplicate_iou: float, top_k: int, all_from: float) -> Detections:
+def merged(parts: list[Detections], decay: Decay, top_k: int, all_from: float) -> Detections:
     """Soft-NMS between passes. Within each, it has been done already."""
     found = Detections.join(parts)
     passes = torch.arange(len(parts)).repeat_interleave(torch.tensor([len(part) for part in parts]))
-    decay = linear_decay(duplicate_iou)
     scores, kept = soft_nms(found.boxes, found.scores, decay, top_k, all_from, lambda best: passes != passes[best])
     return replace(found[kept], scores=scores)

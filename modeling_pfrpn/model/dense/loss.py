@@ -1,8 +1,8 @@
 """The one-to-many loss of a dense model, which converges in minutes where one-to-one matching takes days.
 
 Several cells, and every query that is near enough, are matched with each box. Class scores learn the IoU times the
-box's weight, by Quality Focal Loss. Centerness learns how well a box is placed, and only near objects: it never sees background, so it
-cannot learn that an unlabelled object is background.
+box's weight, by Quality Focal Loss. Centerness learns how well a box is placed, and only near objects: it never
+sees background, so it cannot learn that an unlabelled object is background.
 """
 
 from dataclasses import dataclass
@@ -136,7 +136,7 @@ def level_shares(targets: PaddedTargets, levels: Levels) -> Tensor:
 
 
 def prompt_loss(tokens: Tensor, targets: PaddedTargets, levels: Levels, threshold: float) -> Tensor:
-    """Teach each of the (batch, step, channel) tokens to pass the cascade's threshold on the middles of boxes, and nowhere else."""
+    """Teach each (batch, step, channel) token to pass the cascade's threshold on the middles of boxes alone."""
     losses = []
     for cells, centres, mask, (_, columns) in zip(
         levels.cells, levels.centres(), levels.masks, levels.shapes, strict=True

@@ -7,11 +7,11 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
-from ..boxes.nms import linear_decay, soft_nms
-from ..boxes.ops import xyxy_to_cxcywh
-from .features import box_masks, hard_grid_masks, pool, soft_grid_masks
-from .method import Method
-from .segmenter import Segmenter, mask_boxes
+from ...boxes.nms import linear_decay, soft_nms
+from ...boxes.ops import xyxy_to_cxcywh
+from ..features import box_masks, hard_grid_masks, pool, soft_grid_masks
+from ..method import Method
+from ..segmenter import Segmenter, mask_boxes
 
 
 @dataclass

@@ -4,8 +4,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
-from .support import SupportSet
-
 UNLABELLED_INSTANCE = 0.75
 """Background that is this like a class, by cosine, is taken to be an instance that nobody boxed."""
 CENTRING = 0.7
@@ -17,14 +15,14 @@ PRESENCE = 0.2
 class CosineMatcher:
     """The paper's: the cosine with each class's mean feature."""
 
-    def __init__(self, support: SupportSet) -> None:
-        numbers = {name: number for number, name in enumerate(support.classes)}
-        members = one_hot(torch.tensor([numbers[label] for label in support.labels])).T.float()
-        self.means = members @ support.features / members.sum(1, keepdim=True)
+    def __init__(self, labels: Tensor, features: Tensor, margins: Tensor, background: Tensor) -> None:
+        """`margins` are the logarithms of how much larger the boxes' sides are than their masks'."""
+        members = one_hot(labels).T.float()
+        self.means = members @ features / members.sum(1, keepdim=True)
         self.prototypes = normalize(self.means)
         # How loosely the user boxes each class. A few examples say little, so each mean leans on a broader one.
-        overall = (support.margins.sum() + 2 * USUAL_MARGIN) / (len(support.margins) + 2)
-        self.margins = (members @ support.margins + 3 * overall) / (members.sum(1) + 3)
+        overall = (margins.sum() + 2 * USUAL_MARGIN) / (len(margins) + 2)
+        self.margins = (members @ margins + 3 * overall) / (members.sum(1) + 3)
 
     def __call__(self, features: Tensor, objectness: Tensor) -> tuple[Tensor, Tensor]:
         """A score in [0, 1] and a class number for each region."""
@@ -47,11 +45,9 @@ class ContrastMatcher(CosineMatcher):
     an example shares with its surroundings, such as the water or the microscope, stops counting as a match.
     """
 
-    def __init__(self, support: SupportSet) -> None:
-        super().__init__(support)
-        background = support.background[
-            (normalize(support.background) @ self.prototypes.T).amax(1) < UNLABELLED_INSTANCE
-        ]
+    def __init__(self, labels: Tensor, features: Tensor, margins: Tensor, background: Tensor) -> None:
+        super().__init__(labels, features, margins, background)
+        background = background[(normalize(background) @ self.prototypes.T).amax(1) < UNLABELLED_INSTANCE]
         self.centre, self.projection = torch.zeros(background.shape[1]), torch.eye(background.shape[1])
         if len(background) > 1:
             variances, directions = torch.linalg.eigh(background.T.cov())

@@ -1,0 +1,81 @@
+"""Running the proposer and the encoder on a window of an image, or on crops."""
+
+from collections import OrderedDict
+from dataclasses import dataclass, field
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from ...boxes.detections import Detections
+from ...common.streams import batched
+from ...images.pixels import normalize, resized, to_tensor
+from ...images.reading import LoadedImage
+from ...model.dense.neck import CELL
+from ...model.image_processing_pfrpn import Limits, PFRPNImageProcessor
+from ...proposal.pipeline_pfrpn import ObjectProposalPipeline
+from ...proposal.tiling import Window, uncut
+from ..features import FeatureEncoder
+from ..support import ExampleImage
+from .naming import in_crops
+from .scale import PASS_SIDE
+from .views import View, sides
+
+SHAPES = PFRPNImageProcessor(size={"max_pixels": PASS_SIDE**2})
+CROP_CELLS = 7
+CROP_MARGIN = 0.125
+CROPS_PER_BATCH = 32
+VIEWS_KEPT = 48
+"""So many views of examples are kept, so that adding one to a set does not run the networks on all again."""
+
+
+@dataclass
+class Viewer:
+    """With `lends`, the proposer's backbone is the encoder and sees the same pixels, so one pass serves both."""
+
+    proposer: ObjectProposalPipeline
+    encoder: FeatureEncoder
+    lends: bool
+    candidates: int
+    _kept: OrderedDict[tuple[str, Window], View] = field(default_factory=OrderedDict)
+
+    def view(self, rgb: Image.Image, window: Window, given: Detections | None = None) -> View:
+        """`given` are boxes in the image's pixels, in place of the proposer's."""
+        tile = rgb if window == (0, 0, *rgb.size) else rgb.crop(window)
+        shown, maps = resized(tile, SHAPES.resized_size(tile.size)), None
+        pixels = to_tensor(shown)
+        if given is None:
+            proposed = self.proposer.one_pass([LoadedImage(shown if self.lends else tile, tile.size)], self._limits)[0]
+            boxes, objectness = proposed.detections.boxes, proposed.detections.scores
+            if self.lends:
+                maps = torch.stack(proposed.features).permute(2, 3, 0, 1)
+        else:
+            inside = (given.boxes[:, :2] >= torch.tensor(window[:2])) & (given.boxes[:, 2:] <= torch.tensor(window[2:]))
+            given = given[inside.all(1) & uncut(given.boxes, window, rgb.size)][: self.candidates]
+            boxes, objectness = given.boxes - torch.tensor(window[:2] * 2), given.scores.clamp(0, 1)
+        if maps is None:
+            maps = self.encoder.quarters(normalize(pixels)[None], (shown.height // CELL, shown.width // CELL))[0]
+        boxes = boxes * torch.tensor(shown.size * 2) / torch.tensor(tile.size * 2)
+        return View(pixels, maps.to("cpu", torch.float16, memory_format=torch.contiguous_format), boxes, objectness)
+
+    @property
+    def _limits(self) -> Limits:
+        return Limits.of(self.candidates)
+
+    def example_view(self, image: ExampleImage, rgb: Image.Image, window: Window) -> View:
+        key = image.digest, window
+        self._kept[key] = self._kept.pop(key) if key in self._kept else self.view(rgb, window)
+        if len(self._kept) > VIEWS_KEPT:
+            self._kept.popitem(last=False)
+        return self._kept[key]
+
+    def crops(self, rgb: Image.Image, boxes: Tensor) -> Tensor:
+        """What `Namer` reads of each box, seen by itself with a margin and stretched to a square."""
+        margins = CROP_MARGIN * torch.cat([-sides(boxes), sides(boxes)], 1)
+        side, rows = CROP_CELLS * self.encoder.patch_size, []
+        for batch in batched(
+            (boxes + margins).clamp(torch.zeros(4), torch.tensor(rgb.size * 2)).tolist(), CROPS_PER_BATCH
+        ):
+            pixels = torch.stack([to_tensor(rgb.resize((side, side), Image.Resampling.BILINEAR, box)) for box in batch])
+            rows.append(in_crops(self.encoder.quarters(normalize(pixels), (CROP_CELLS, CROP_CELLS))).cpu())
+        return torch.cat(rows)

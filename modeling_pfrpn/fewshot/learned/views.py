@@ -1,0 +1,100 @@
+"""What the networks saw in one window of an image, and means over boxes in it."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ...model.dense.neck import CELL
+from ..features import box_masks
+
+NEGATIVE = -1
+"""The label of a box that is none of the classes."""
+THIRDS = (0, 1 / 3, 2 / 3, 1)
+
+
+@dataclass
+class View:
+    """Boxes are corners in the pixels of `pixels`.
+
+    Attributes:
+        pixels: uint8 (3, height, width), the window as the encoder saw it.
+        maps: (row, column, 4, channel), the encoder's features after each quarter of its blocks.
+        boxes, objectness: The proposals, best first.
+        scale: How much larger objects are expected to look here than the examples did.
+    """
+
+    pixels: Tensor
+    maps: Tensor
+    boxes: Tensor
+    objectness: Tensor
+    scale: float = 1.0
+
+    @property
+    def corner(self) -> Tensor:
+        """(width, height, width, height)."""
+        return torch.tensor([self.pixels.shape[2], self.pixels.shape[1]] * 2, dtype=torch.float32)
+
+
+@dataclass
+class LabelledView:
+    """The examples that are learnt from this view.
+
+    Attributes:
+        labels: Each box's class number, or `NEGATIVE`.
+        others: Objects that are known but not learnt here: cut by the window, of another scale, or crowds.
+        complete: Whether all else is background.
+    """
+
+    view: View
+    boxes: Tensor
+    labels: Tensor
+    others: Tensor
+    complete: bool = False
+
+    @property
+    def examples(self) -> Tensor:
+        return self.boxes[self.labels != NEGATIVE]
+
+    @property
+    def objects(self) -> Tensor:
+        return torch.cat([self.examples, self.others])
+
+    @property
+    def free_cells(self) -> Tensor:
+        """(row, column): those that no known object covers."""
+        return box_masks(self.objects / self.view.corner, self.view.maps.shape[:2]).sum(0) < 0.1
+
+
+def sides(boxes: Tensor) -> Tensor:
+    return (boxes[..., 2:] - boxes[..., :2]).clamp(min=1)
+
+
+def band_weights(boxes: Tensor, edges: tuple[float, ...], grid_hw: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    """(box, band, row) and (box, band, column) weights that average each band of a box, along one axis each.
+
+    `edges` are the bands' limits as shares of the box. A band is at least a cell wide, so a small one interpolates,
+    and one beyond the view takes the nearest cells.
+    """
+    limits, weights = torch.tensor(edges), []
+    for axis, cells in ((1, grid_hw[0]), (0, grid_hw[1])):
+        at = (boxes[:, axis, None] + sides(boxes)[:, axis, None] * limits) / CELL
+        middle = ((at[:, 1:] + at[:, :-1]) / 2).clamp(0.5, cells - 0.5)[..., None]
+        reach = (at.diff() / 2).clamp(min=0.5)[..., None]
+        shares = (reach + 0.5 - (torch.arange(cells) + 0.5 - middle).abs()).clamp(0, 1)
+        weights.append(shares / shares.sum(-1, keepdim=True))
+    return weights[0], weights[1]
+
+
+def pooled_grid(cells: Tensor, boxes: Tensor, edges: tuple[float, ...]) -> Tensor:
+    """(box, band, band, channel) means of a (row, column, channel) map."""
+    rows, columns = band_weights(boxes, edges, cells.shape)
+    across = torch.nn.functional.linear(rows, cells.flatten(1).T).unflatten(-1, cells.shape[1:])
+    return columns[:, None] @ across
+
+
+def pooled(cells: Tensor, boxes: Tensor) -> Tensor:
+    """(box, ...) means of a (row, column, ...) map, in which the middle of a box counts most."""
+    rows, columns = (torch.tensor([0.2, 0.6, 0.2]) @ part for part in band_weights(boxes, THIRDS, cells.shape))
+    weights = (rows[:, :, None] * columns[:, None]).flatten(1)
+    return torch.nn.functional.linear(weights, cells.flatten(0, 1).flatten(1).T).unflatten(1, cells.shape[2:])

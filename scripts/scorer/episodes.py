@@ -1,0 +1,110 @@
+"""Few-shot tasks drawn from a set's tiles, as evidence and right answers."""
+
+import random
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from modeling_pfrpn.boxes.detections import Detections
+from modeling_pfrpn.fewshot.learned.evidence import Evidence, Memory
+from modeling_pfrpn.fewshot.learned.scorer import moved
+from modeling_pfrpn.fewshot.learned.views import NEGATIVE, LabelledView, View
+
+from .tiles import Tile
+
+SHOTS = (1, 1, 2, 3, 5, 5, 5, 5, 10)
+MOST_VIEWS = 14
+
+
+@dataclass
+class Query:
+    """A view's evidence, the objects of the task's classes, and regions that count neither way."""
+
+    evidence: Evidence
+    gt_boxes: Tensor
+    ignored: Tensor
+    task: int
+    shots: int
+
+
+def view_of(tile: Tile, proposer: str) -> View:
+    found = Detections.nameless(*tile[proposer]).best(300, 0.5)
+    view = View(tile["px"], tile["maps"].unflatten(2, (4, -1)), found.boxes, found.scores)
+    view.boxes = view.boxes * view.corner
+    return view
+
+
+def _labels(tile: Tile, classes: list[str]) -> Tensor:
+    return torch.tensor([classes.index(name) if name in classes else NEGATIVE for name in tile["labels"]]).long()
+
+
+def _whole(tile: Tile) -> list[str]:
+    return [name for name, cut in zip(tile["labels"], tile["ignore"], strict=True) if not cut]
+
+
+def _classes(tiles: list[Tile], rng: random.Random, photographs: bool) -> list[str]:
+    """Mostly all of a set's classes; otherwise a few, so that the others are things to reject."""
+    counts = Counter(name for tile in tiles for name in set(_whole(tile)))
+    names = sorted(name for name, count in counts.items() if count >= (10 if photographs else 2))
+    most = rng.randint(1, 5) if photographs else 14 if rng.random() < 0.75 else rng.randint(1, min(len(names), 4))
+    return rng.sample(names, min(len(names), most))
+
+
+def _support(tiles: list[Tile], classes: list[str], shots: int, rng: random.Random) -> dict[int, list[int]]:
+    """The chosen boxes of each chosen tile."""
+    chosen: dict[int, list[int]] = {}
+    counts, each = Counter[str](), rng.choice((1, 2, 3, 5))
+    for index in rng.sample(range(len(tiles)), len(tiles)):
+        tile, here = tiles[index], Counter[str]()
+        for box in rng.sample(range(len(tile["labels"])), len(tile["labels"])):
+            name = tile["labels"][box]
+            if name in classes and not tile["ignore"][box] and counts[name] < shots and here[name] < each:
+                chosen.setdefault(index, []).append(box)
+                counts[name] += 1
+                here[name] += 1
+        if len(chosen) >= min(MOST_VIEWS, len(tiles) // 2):
+            break
+    return chosen
+
+
+def _habit(rng: random.Random) -> Tensor:
+    """How far outwards a person moves each side of a box. Some draw loosely, or box only a part of the thing."""
+    kind = rng.random()
+    if kind < 0.85:
+        return torch.zeros(4)
+    if kind < 0.95:
+        return torch.tensor([rng.uniform(0.05, 0.3), rng.uniform(0.05, 0.3)] * 2)
+    return torch.tensor([-0.1] * 4).index_fill(0, torch.tensor(rng.randrange(4)), rng.uniform(-0.45, 0.4))
+
+
+def _drawn(tile: Tile, view: View, habit: Tensor) -> Tensor:
+    return moved(tile["gt"] * view.corner, habit).clamp(torch.zeros(4), view.corner)
+
+
+def episode(
+    tiles: list[Tile], views: list[View], task: int, queries: int, photographs: bool, rng: random.Random
+) -> Iterator[Query]:
+    classes, shots, complete = _classes(tiles, rng, photographs), rng.choice(SHOTS), rng.random() < 0.15
+    chosen = _support(tiles, classes, shots, rng)
+    classes = sorted({tiles[index]["labels"][box] for index, boxes in chosen.items() for box in boxes})
+    seen, habit = [], _habit(rng)
+    for index, picked in chosen.items():
+        tile, view, labels = tiles[index], views[index], _labels(tiles[index], classes)
+        boxes, known = _drawn(tile, view, habit), labels != NEGATIVE
+        used = known & ~tile["ignore"] if complete else torch.tensor(picked)
+        seen.append(LabelledView(view, boxes[used], labels[used], boxes[known & tile["ignore"] & complete], complete))
+    memory = Memory.fit(seen, seen, len(seen), sum(len(one.boxes) for one in seen))
+
+    taken = {tiles[index]["image"] for index in chosen}
+    rest = [index for index in rng.sample(range(len(tiles)), len(tiles)) if tiles[index]["image"] not in taken]
+    showing = [index for index in rest if set(tiles[index]["labels"]) & set(classes)]
+    for index in list(dict.fromkeys(showing[: queries * (2 if photographs else 3) // 4] + rest))[:queries]:
+        tile, known = tiles[index], _labels(tiles[index], classes) != NEGATIVE
+        boxes, evidence = _drawn(tile, views[index], habit), memory.evidence(views[index])
+        evidence.looks, evidence.plain, evidence.by_side = (
+            part.half() for part in (evidence.looks, evidence.plain, evidence.by_side)
+        )
+        yield Query(evidence, boxes[known & ~tile["ignore"]], boxes[known & tile["ignore"]], task, shots)
