@@ -39,6 +39,11 @@ def test_a_hundred_classes_of_tiny_boxes_can_be_used(detector):
     assert len(detector(COINS, support=support, threshold=0, top_k=30)) == 30
 
 
+@pytest.mark.parametrize("which", [0, 11, 23])
+def test_unboxed_objects_beside_an_example_are_not_taken_for_background(detector, which):
+    assert_each_once(detector(COINS, support=COIN | {"boxes": [ALL_COINS[which].tolist()]}), ALL_COINS)
+
+
 def test_an_example_that_fills_its_image_needs_no_background(detector):
     found = detector([CAT, COINS], support={"image": CAT, "boxes": [[0, 0, 451, 300]], "labels": ["cat"]})
     assert [len(results) for results in found] == [1, 0]
@@ -183,6 +188,15 @@ def test_a_larger_copy_of_a_photograph_takes_one_pass_of_the_shared_backbone(det
         assert sum(pixels.shape[-1] > 200 for pixels in passes) == 1
 
 
+def test_thin_examples_that_no_tile_can_hold_keep_a_wider_pass(detector):
+    image, boxes = Image.new("RGB", (400, 400), "white"), [[20, top, 380, top + 2] for top in (80, 200, 320)]
+    for box in boxes:
+        image.paste("black", box)
+    found = detector(image, support={"image": image, "boxes": boxes[:1], "labels": ["wire"]}, threshold=0, top_k=20)
+    assert zooms_for({"wire": torch.tensor([16.0])}, 460, 4000) == pytest.approx([1, 2.75])
+    assert max(one["box"]["xmax"] - one["box"]["xmin"] for one in found) > 300
+
+
 def test_a_second_name_comes_only_without_a_threshold(detector, support):
     everything, labels = (detector(COINS, support=support, threshold=least) for least in (0, 1e-9))
     assert len({str(one["box"]) for one in labels}) == len(labels) < len(everything)
@@ -219,7 +233,7 @@ def test_every_example_that_fits_a_tile_is_in_exactly_one(seed):
 )
 def test_the_zoom_follows_the_smallest_class_as_far_as_there_are_pixels(sizes, image_side, expected):
     by_class = {str(number): torch.tensor(one).float() for number, one in enumerate(sizes)}
-    assert zooms_for(by_class, image_side) == pytest.approx(expected)
+    assert zooms_for(by_class, max(map(max, sizes)), image_side) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("window", [(0, 0, 40, 30), (5, 0, 25, 30), (17, 9, 40, 30), (3, 4, 9, 11)])
@@ -237,12 +251,18 @@ def test_a_windows_mask_is_encoded_as_coco_would(window, offset):
 
 def test_counts_and_sizes_on_the_command_line(cli, tmp_path):
     objects, counts = tmp_path / "objects.csv", tmp_path / "counts.csv"
-    assert cli("detect", COINS, CAT, "--labelled", LABELS, "--masks", "--output", objects, "--counts", counts)[0] == 0
+    assert cli("detect", COINS, CAT, "--support", SUPPORT, "--masks", "--output", objects, "--counts", counts)[0] == 0
     rows = list(csv.DictReader(objects.read_text("utf-8-sig").splitlines()))
     assert counts.read_text("utf-8-sig").splitlines() == ["image,coin,cup", "coins.jpg,24,0", "chelsea.jpg,0,0"]
     for row in rows:
         box = (float(row["xmax"]) - float(row["xmin"])) * (float(row["ymax"]) - float(row["ymin"]))
         assert int(row["mask_area"]) / box == pytest.approx(np.pi / 4, abs=0.15)
+
+
+def test_labelled_images_alone_serve_on_the_command_line(cli):
+    (row,) = cli("detect", COINS, "--labelled", LABELS, lines=True)[1]
+    assert [found["label"] for found in row["objects"]] == ["coin"] * 24
+    assert "--support, --labelled" in cli("detect", COFFEE)[2]
 
 
 def test_quality_by_class_on_the_command_line(cli):

@@ -67,6 +67,11 @@ class ExampleImage:
         file = Path(str(image.path)).read_bytes() if on_disk else _png(image.rgb)
         return cls(file, image.size_wh, (width, height), boxes[~crowd], labels, boxes[crowd], complete)
 
+    @property
+    def wanted(self) -> Tensor:
+        """Which boxes are not negative examples."""
+        return torch.tensor([name != NOT_THIS for name in self.labels], dtype=torch.bool)
+
     @cached_property
     def digest(self) -> str:
         return f"{hashlib.sha256(self.file).hexdigest()} {self.size_wh}"

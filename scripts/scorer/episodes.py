@@ -3,18 +3,20 @@
 import random
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from modeling_pfrpn.boxes.detections import Detections
+from modeling_pfrpn.fewshot.learned.background import LEAST_CELLS, all_background, without_look_alikes
 from modeling_pfrpn.fewshot.learned.evidence import Evidence, Memory
 from modeling_pfrpn.fewshot.learned.scorer import moved
 from modeling_pfrpn.fewshot.learned.views import NEGATIVE, LabelledView, View
 
 from .tiles import Tile
 
+PROPOSERS = ("new", "old")
 SHOTS = (1, 1, 2, 3, 5, 5, 5, 5, 10)
 MOST_VIEWS = 14
 
@@ -27,7 +29,6 @@ class Query:
     gt_boxes: Tensor
     ignored: Tensor
     task: int
-    shots: int
 
 
 def view_of(tile: Tile, proposer: str) -> View:
@@ -84,27 +85,51 @@ def _drawn(tile: Tile, view: View, habit: Tensor) -> Tensor:
     return moved(tile["gt"] * view.corner, habit).clamp(torch.zeros(4), view.corner)
 
 
-def episode(
-    tiles: list[Tile], views: list[View], task: int, queries: int, photographs: bool, rng: random.Random
-) -> Iterator[Query]:
-    classes, shots, complete = _classes(tiles, rng, photographs), rng.choice(SHOTS), rng.random() < 0.15
-    chosen = _support(tiles, classes, shots, rng)
-    classes = sorted({tiles[index]["labels"][box] for index, boxes in chosen.items() for box in boxes})
-    seen, habit = [], _habit(rng)
-    for index, picked in chosen.items():
-        tile, view, labels = tiles[index], views[index], _labels(tiles[index], classes)
-        boxes, known = _drawn(tile, view, habit), labels != NEGATIVE
-        used = known & ~tile["ignore"] if complete else torch.tensor(picked)
-        seen.append(LabelledView(view, boxes[used], labels[used], boxes[known & tile["ignore"] & complete], complete))
-    memory = Memory.fit(seen, seen, len(seen), sum(len(one.boxes) for one in seen))
+def _query(memory: Memory, view: View, gt_boxes: Tensor, ignored: Tensor, task: int) -> Query:
+    evidence = memory.evidence(view)
+    halves = {name: getattr(evidence, name).half() for name in ("looks", "plain", "by_side")}
+    return Query(replace(evidence, **halves), gt_boxes, ignored, task)
 
-    taken = {tiles[index]["image"] for index in chosen}
-    rest = [index for index in rng.sample(range(len(tiles)), len(tiles)) if tiles[index]["image"] not in taken]
-    showing = [index for index in rest if set(tiles[index]["labels"]) & set(classes)]
-    for index in list(dict.fromkeys(showing[: queries * (2 if photographs else 3) // 4] + rest))[:queries]:
-        tile, known = tiles[index], _labels(tiles[index], classes) != NEGATIVE
-        boxes, evidence = _drawn(tile, views[index], habit), memory.evidence(views[index])
-        evidence.looks, evidence.plain, evidence.by_side = (
-            part.half() for part in (evidence.looks, evidence.plain, evidence.by_side)
-        )
-        yield Query(evidence, boxes[known & ~tile["ignore"]], boxes[known & tile["ignore"]], task, shots)
+
+@dataclass
+class Episodes:
+    """`foreign` are tiles of other sets, which show none of this one's classes."""
+
+    tiles: list[Tile]
+    foreign: list[Tile]
+    clutter: Tile
+    photographs: bool
+    rng: random.Random
+
+    def __post_init__(self) -> None:
+        self.views = {proposer: [view_of(tile, proposer) for tile in self.tiles] for proposer in PROPOSERS}
+
+    def _memory(self, chosen: dict[int, list[int]], classes: list[str], habit: Tensor, proposer: str) -> Memory:
+        """Some examples' images are complete, and some are hidden, as if the examples had been cut out."""
+        kind, seen = self.rng.choices(("partial", "complete", "hidden"), (0.8, 0.14, 0.06))[0], []
+        for index, picked in chosen.items():
+            tile, view = self.tiles[index], self.views[proposer][index]
+            boxes, labels, complete = _drawn(tile, view, habit), _labels(tile, classes), kind == "complete"
+            used = (labels != NEGATIVE) & ~tile["ignore"] if complete else torch.tensor(picked)
+            others = boxes[(labels != NEGATIVE) & tile["ignore"] & complete]
+            others = view.corner[None] * torch.tensor([0, 0, 1, 1]) if kind == "hidden" else others
+            seen.append(without_look_alikes(LabelledView(view, boxes[used], labels[used], others, complete)))
+        if sum(int(one.free_cells.sum()) for one in seen) < LEAST_CELLS:
+            seen.append(all_background(view_of(self.clutter, proposer)))
+        return Memory.fit(seen, seen, len(seen), sum(len(one.boxes) for one in seen))
+
+    def __call__(self, task: int) -> Iterator[Query]:
+        tiles, rng, proposer = self.tiles, self.rng, PROPOSERS[task % 2]
+        chosen = _support(tiles, _classes(tiles, rng, self.photographs), rng.choice(SHOTS), rng)
+        classes = sorted({tiles[index]["labels"][box] for index, boxes in chosen.items() for box in boxes})
+        habit = _habit(rng)
+        memory = self._memory(chosen, classes, habit, proposer)
+
+        taken = {tiles[index]["image"] for index in chosen}
+        rest = [index for index in rng.sample(range(len(tiles)), len(tiles)) if tiles[index]["image"] not in taken]
+        showing = [index for index in rest if set(tiles[index]["labels"]) & set(classes)]
+        for index in list(dict.fromkeys(showing[:6] + rest))[: 11 if self.photographs else 7]:
+            tile, view, known = tiles[index], self.views[proposer][index], _labels(tiles[index], classes) != NEGATIVE
+            boxes = _drawn(tile, view, habit)
+            yield _query(memory, view, boxes[known & ~tile["ignore"]], boxes[known & tile["ignore"]], task)
+        yield _query(memory, view_of(rng.choice(self.foreign), proposer), torch.zeros(0, 4), torch.zeros(0, 4), task)

@@ -61,7 +61,7 @@ class Tiler:
         self.proposers = {"new": load(DEFAULT_MODEL).eval(), "old": load(older).eval()}
 
     @torch.inference_mode()
-    def _look(self, rgb: Image.Image) -> Tile:
+    def look(self, rgb: Image.Image) -> Tile:
         pixels = to_tensor(resized(rgb, SHAPES.resized_size(rgb.size))).contiguous()
         values = normalize(pixels)[None]
         maps = self.proposers["new"].extract_features(values)
@@ -82,7 +82,7 @@ class Tiler:
             shown = {window: intersection(boxes, torch.tensor(window)) / (box_area(boxes) + 1e-6) for window in windows}
             for window in sorted(windows, key=lambda one: not (shown[one] > 0.9).any() and rng.random() < 0.8)[:2]:
                 kept, origin = shown[window] > 0.05, torch.tensor(window[:2] * 2)
-                yield self._look(image.rgb.crop(window)) | {
+                yield self.look(image.rgb.crop(window)) | {
                     "gt": ((boxes - origin) / (torch.tensor(window[2:] * 2) - origin)).clamp(0, 1)[kept],
                     "labels": [name for name, inside in zip(record.labels, kept, strict=True) if inside],
                     "ignore": (torch.tensor(record.crowd, dtype=torch.bool) | (shown[window] < 0.8))[kept],

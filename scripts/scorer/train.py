@@ -17,32 +17,36 @@ from safetensors.torch import save_file
 
 from modeling_pfrpn.common.files import atomic
 from modeling_pfrpn.data.records import Record
+from modeling_pfrpn.fewshot.learned.background import clutter
 from modeling_pfrpn.fewshot.learned.evidence import Evidence
 from modeling_pfrpn.fewshot.learned.scorer import WEIGHTS
 from modeling_pfrpn.model.parts.kernels import fast_kernels
 
-from .episodes import Query, episode, view_of
+from .episodes import Episodes, Query
 from .fitting import fit_scorer
-from .tiles import PHOTOGRAPHS, Tiler, training_sets
+from .tiles import PHOTOGRAPHS, Tile, Tiler, training_sets
 
 TASKS = {"voc": 130, "coco": 50, "coco-b": 110}
 VARIED_TASKS, DRAWN_TASKS = 14, 5
 
 
-def prepare(name: str, records: Callable[[], Iterable[Record]], zoom: float, older: Path, work: Path) -> None:
-    torch.set_num_threads(1)
-    tiles_file, episodes_file = work / "tiles" / f"{name}.pt", work / "episodes" / f"{name}.pt"
-    if not tiles_file.exists():
-        with atomic(tiles_file) as draft:
+def make_tiles(name: str, records: Callable[[], Iterable[Record]], zoom: float, older: Path, work: Path) -> None:
+    if not (file := work / "tiles" / f"{name}.pt").exists():
+        with atomic(file) as draft:
             torch.save(list(Tiler(older)(records(), zoom)), draft)
-    if episodes_file.exists():
+
+
+def make_episodes(name: str, clutter_tile: Tile, work: Path) -> None:
+    if (file := work / "episodes" / f"{name}.pt").exists():
         return
-    tiles, rng, photographs = torch.load(tiles_file, mmap=True), random.Random(name), name in PHOTOGRAPHS
-    views = [[view_of(tile, proposer) for tile in tiles] for proposer in ("new", "old")]
-    with torch.no_grad(), fast_kernels(torch.zeros(0)), atomic(episodes_file) as draft:
-        tasks = range(TASKS.get(name, DRAWN_TASKS if name.startswith("drawn") else VARIED_TASKS))
-        queries = (episode(tiles, views[task % 2], task, 12 if photographs else 8, photographs, rng) for task in tasks)
-        torch.save([astuple(query) for part in queries for query in part], draft)
+    sets = {one.stem: torch.load(one, mmap=True) for one in sorted((work / "tiles").glob("*.pt"))}
+    # Only the varied sets are sure to show none of another set's classes.
+    apart = [other for other in sets if other.split("@")[0] != name.split("@")[0] and other not in PHOTOGRAPHS]
+    foreign = [tile for other in apart if not other.startswith("drawn") for tile in sets[other][:10]]
+    episodes = Episodes(sets[name], foreign, clutter_tile, name in PHOTOGRAPHS, random.Random(name))
+    tasks = range(TASKS.get(name, DRAWN_TASKS if name.startswith("drawn") else VARIED_TASKS))
+    with torch.no_grad(), fast_kernels(torch.zeros(0)), atomic(file) as draft:
+        torch.save([astuple(query) for task in tasks for query in episodes(task)], draft)
     print(name, flush=True)
 
 
@@ -52,8 +56,11 @@ def load_episodes(work: Path) -> dict[str, list[Query]]:
 
 
 def main(data: Path, older: Path, work: Path) -> None:
-    with ProcessPoolExecutor(os.cpu_count(), get_context("spawn")) as pool:
-        for job in [pool.submit(prepare, *entry, older, work) for entry in training_sets(data)]:
+    sets, clutter_tile = list(training_sets(data)), Tiler(older).look(clutter())
+    with ProcessPoolExecutor(os.cpu_count(), get_context("spawn"), torch.set_num_threads, (1,)) as pool:
+        for job in [pool.submit(make_tiles, *entry, older, work) for entry in sets]:
+            job.result()
+        for job in [pool.submit(make_episodes, name, clutter_tile, work) for name, _, _ in sets]:
             job.result()
     torch.manual_seed(0)
     scorer = fit_scorer([query for queries in load_episodes(work).values() for query in queries])

@@ -52,7 +52,7 @@ class LearnedFinder:
         self, matcher: Matcher, image: LoadedImage, given: Detections | None, tile_size: int | None, least: float
     ) -> Detections:
         with fast_kernels(torch.zeros(0)):
-            found = Search(self.viewer, matcher, image, given)(tile_size)
+            found = Search(self.viewer, matcher, image, given, least)(tile_size)
         found, method = found[found.scores >= least], self.method
         if method.tighten and len(found):
             found = with_masks(self.networks.segmenter, image, found)

@@ -1,17 +1,21 @@
 """Finding and naming objects at one scale."""
 
-from collections.abc import Iterator
+import random
+from collections import Counter
 from dataclasses import dataclass
-from itertools import chain, islice
+from functools import lru_cache
+from itertools import chain, starmap
 
 import torch
 from PIL import Image
 from torch import Tensor
+from torchvision.ops import box_area
 
 from ...boxes.detections import Detections
 from ...boxes.ops import intersection
 from ...proposal.tiling import Window
 from ..support import NOT_THIS, ExampleImage
+from .background import LEAST_CELLS, all_background, clutter, without_look_alikes
 from .evidence import SCANNED, Memory
 from .naming import Namer, in_view
 from .scale import ExampleWindow
@@ -20,6 +24,8 @@ from .viewer import Viewer
 from .views import NEGATIVE, LabelledView, View
 
 VIEWS_HELD = 32
+MOST_EXAMPLES = 100
+FALSE_ALARM, MOST_FALSE_BOXES = 0.15, 8
 WORTH_A_CROP = 0.12
 NAME_WEIGHT = 0.5
 """A box's score is its chance of being on an object, times the chance of its name to this power."""
@@ -39,32 +45,36 @@ class Level:
     @classmethod
     def fit(cls, viewer: Viewer, plan: list[ExampleWindow], names: list[str], zoom: float) -> "Level | None":
         """None if the windows hold no example."""
+        plan = _thinned(plan)
         used = [name for image, _, held in plan for name, one in zip(image.labels, held, strict=True) if one]
         present = [name for name in names if name in used]
         if not present:
             return None
-        # Views with examples come first, from all over the set, since the first ones stand for all.
-        order = torch.randperm(len(plan), generator=torch.Generator().manual_seed(0)).tolist()
-        plan = [plan[index] for index in (order if len(plan) > VIEWS_HELD else range(len(plan)))]
-        plan.sort(key=lambda entry: all(entry[0].labels[index] == NOT_THIS for index in entry[2].nonzero()))
         numbers = {name: number for number, name in enumerate(present)} | {NOT_THIS: NEGATIVE}
-        needs_names, described = len(set(used)) > 1, []
+        needs_names, described = len(set(used)) > 1 or any(image.complete for image, _, _ in plan), []
+        opened = lru_cache(1)(ExampleImage.open)
 
-        def views() -> Iterator[LabelledView]:
-            opened = None
-            for image, window, held in plan:
-                opened = opened if opened and opened[0] is image else (image, image.open())
-                view = viewer.example_view(image, opened[1], window)
-                seen = _labelled(image, view, window, held, numbers)
-                if needs_names and held.any():
-                    crops = viewer.crops(opened[1], image.boxes[held] * torch.tensor(image.size_wh * 2))
-                    described.append((in_view(view, seen.boxes), crops, seen.labels % (len(present) + 1)))
-                yield seen
+        def describe(image: ExampleImage, window: Window, view: View, boxes: Tensor, labels: Tensor) -> None:
+            if needs_names and len(boxes):
+                crops = viewer.crops(opened(image), _in_image(boxes, view, window))
+                described.append((in_view(view, boxes), crops, labels % (len(present) + 1)))
 
-        stream = views()
-        some = list(islice(stream, VIEWS_HELD))
-        memory = Memory.fit(some, chain(some, stream), len(plan), len(used) - used.count(NOT_THIS))
-        namer = Namer.fit(*map(torch.cat, zip(*described, strict=True))) if needs_names else None
+        def labelled(image: ExampleImage, window: Window, held: Tensor) -> LabelledView:
+            seen = _labelled(image, viewer.example_view(image, opened(image), window), window, held, numbers)
+            describe(image, window, seen.view, seen.boxes, seen.labels)
+            return without_look_alikes(seen)
+
+        some = list(starmap(labelled, plan[:VIEWS_HELD]))
+        if sum(int(seen.free_cells.sum()) for seen in some) < LEAST_CELLS:
+            some.append(all_background(viewer.view(drawn := clutter(), (0, 0, *drawn.size))))
+        every = chain(some, starmap(labelled, plan[VIEWS_HELD:]))
+        memory = Memory.fit(some, every, len(some) + len(plan[VIEWS_HELD:]), len(used) - used.count(NOT_THIS))
+        for (image, window, _), seen in zip(plan[:VIEWS_HELD], some, strict=False):
+            if seen.complete:
+                wrong = _false_boxes(memory, seen)
+                describe(image, window, seen.view, wrong, torch.full((len(wrong),), NEGATIVE))
+        rows = [torch.cat(column) for column in zip(*described, strict=True)]
+        namer = Namer.fit(*rows) if rows and rows[2].any() else None
         return cls(torch.tensor(zoom), torch.tensor([names.index(name) for name in present]), memory, namer)
 
     def find(self, viewer: Viewer, rgb: Image.Image, window: Window, view: View, scans: bool) -> Detections:
@@ -72,8 +82,7 @@ class Level:
         scorer = default_scorer()
         short = scorer.shortlist(self.memory.evidence(view, SCANNED * scans))
         inside, chances = short.boxes.clamp(torch.zeros(4), view.corner), scorer.chances(short)
-        origin = torch.tensor(window[:2] * 2)
-        boxes = origin + inside / view.corner * (torch.tensor(window[2:] * 2) - origin)
+        boxes = _in_image(inside, view, window)
         real = (inside[:, 2:] - inside[:, :2] >= 1).all(1)
         inside, boxes, chances, names = inside[real], boxes[real], chances[real], torch.ones(int(real.sum()), 1)
         if self.namer and len(boxes):
@@ -90,13 +99,41 @@ class Level:
         return Detections(boxes, scores, labels[:, 0], second_labels=labels[:, -1], second_shares=shares)
 
 
+def _thinned(plan: list[ExampleWindow]) -> list[ExampleWindow]:
+    """At most `MOST_EXAMPLES` a class, from all over the set. The first windows stand for all, so they are mixed."""
+    places = [(number, int(box)) for number, (_, _, held) in enumerate(plan) for box in held.nonzero()]
+    rng, counts = random.Random(0), Counter[str]()
+    kept = [(image, window, held.clone()) for image, window, held in plan]
+    for number, box in rng.sample(places, len(places)):
+        counts[name := plan[number][0].labels[box]] += 1
+        kept[number][2][box] = counts[name] <= MOST_EXAMPLES
+    kept = [new for new, old in zip(kept, plan, strict=True) if new[2].any() or not old[2].any()]
+    if len(kept) > VIEWS_HELD:
+        rng.shuffle(kept)
+        first = next((part for part in kept if any(part[0].labels[box] != NOT_THIS for box in part[2].nonzero())), None)
+        kept.sort(key=lambda part: part is not first)
+    return kept
+
+
+def _in_image(boxes: Tensor, view: View, window: Window) -> Tensor:
+    origin = torch.tensor(window[:2] * 2)
+    return origin + boxes / view.corner * (torch.tensor(window[2:] * 2) - origin)
+
+
+def _false_boxes(memory: Memory, seen: LabelledView) -> Tensor:
+    """What is still found in a complete view's background. These become negative examples."""
+    short = default_scorer().shortlist(memory.evidence(seen.view))
+    boxes = short.boxes.clamp(torch.zeros(4), seen.view.corner)
+    clear = (intersection(boxes[:, None], seen.objects) < 0.3 * box_area(boxes)[:, None]).all(1)
+    return boxes[clear & (default_scorer().chances(short) > FALSE_ALARM)][:MOST_FALSE_BOXES]
+
+
 def _labelled(image: ExampleImage, view: View, window: Window, held: Tensor, numbers: dict[str, int]) -> LabelledView:
     origin = torch.tensor(window[:2] * 2)
     boxes = torch.cat([image.boxes, image.crowds]) * torch.tensor(image.size_wh * 2)
     boxes = (boxes - origin) / (torch.tensor(window[2:] * 2) - origin) * view.corner
     own, crowds = boxes.split([len(image.boxes), len(image.crowds)])
-    objects = torch.tensor([name != NOT_THIS for name in image.labels], dtype=torch.bool)
-    others = torch.cat([own[objects & ~held], crowds])
+    others = torch.cat([own[image.wanted & ~held], crowds])
     others = others[intersection(others, view.corner * torch.tensor([0, 0, 1, 1])) > 0]
     labels = [numbers[name] for name, one in zip(image.labels, held, strict=True) if one]
     return LabelledView(view, own[held], torch.tensor(labels, dtype=torch.long), others, image.complete)

@@ -17,8 +17,8 @@ IN_CROP = (1.2, 1.0, 1.0, 1.0)
 RIDGE, BIAS = 0.15, 0.5
 CROP_SHARES = torch.tensor([0, 0.2, 0.4, 0.6, 0.8, 1])
 SHARPNESS = torch.tensor([3, 4.5, 6, 8, 11, 15, 20])
-SURE = 0.85
-"""A box whose name is this likely from the view alone needs no crop."""
+SURE, SURE_UNTESTED = 0.85, 0.99
+"""A box whose name is this likely from the view alone needs no crop; the second where no example can test that."""
 
 
 def in_view(view: View, boxes: Tensor) -> Tensor:
@@ -61,13 +61,15 @@ class Namer:
     in_view: Tensor
     in_crops: Tensor
     weights: Tensor
+    sure: Tensor
 
     @classmethod
     def fit(cls, viewed: Tensor, cropped: Tensor, labels: Tensor) -> "Namer":
         """Crops' shares and sharpnesses are averaged by how well they name each example when it is left out."""
         targets = one_hot(labels).float()
         counts = targets.sum(0)
-        targets, repeated = targets * (counts.mean() / counts).sqrt(), counts[labels] > 1
+        # One class's examples alone would show only that they are alike, not that classes can be told apart.
+        repeated, targets = (counts[labels] > 1) & ((counts > 1).sum() > 1), targets * (counts.mean() / counts).sqrt()
         kernels, solutions, evidence = (_view_kernel(viewed, viewed), _crop_kernel(cropped, cropped)), [], []
         for share in CROP_SHARES:
             inverse = torch.linalg.inv(torch.lerp(*kernels, share) + BIAS + RIDGE * torch.eye(len(labels)))
@@ -78,13 +80,14 @@ class Namer:
         belief = 0.5 * torch.stack(evidence) - 4 * (SHARPNESS / 8).log().square()
         mixed = (belief - 8 * (CROP_SHARES[:, None] - 0.4).square()).flatten().softmax(0).view_as(belief) @ SHARPNESS
         factors = belief[0].softmax(0) @ SHARPNESS * (CROP_SHARES == 0), mixed * (1 - CROP_SHARES), mixed * CROP_SHARES
-        return cls(viewed, cropped, torch.einsum("ks,sec->kec", torch.stack(factors), torch.stack(solutions)))
+        weights = torch.einsum("ks,sec->kec", torch.stack(factors), torch.stack(solutions))
+        return cls(viewed, cropped, weights, torch.tensor(SURE if repeated.any() else SURE_UNTESTED))
 
     def __call__(self, viewed: Tensor, worth_a_crop: Tensor, crop: Callable[[Tensor], Tensor]) -> Tensor:
         """(box, class) probabilities. `crop` gives `in_crops` for the boxes of a mask."""
         near = _view_kernel(viewed, self.in_view) + BIAS
         chances = (near @ self.weights[0]).softmax(1)
-        unsure = worth_a_crop & (chances.amax(1) < SURE)
+        unsure = worth_a_crop & (chances.amax(1) < self.sure)
         if unsure.any():
             near_crops = _crop_kernel(crop(unsure), self.in_crops) + BIAS
             chances[unsure] = (near[unsure] @ self.weights[1] + near_crops @ self.weights[2]).softmax(1)

@@ -27,7 +27,7 @@ MISSES = torch.tensor(
 )
 PART_PLACES = torch.tensor([0.17, 0.39, 0.61, 0.83])
 MOST_SAMPLES = 600
-"""Of near misses and of background, each. All examples are used."""
+"""Of near misses and of background, each."""
 
 
 @dataclass

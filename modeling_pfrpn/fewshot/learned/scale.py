@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -17,8 +18,10 @@ LEAST_ZOOM = 1.8
 LEAST_TILE = 112
 STEP = 3
 OVERLAP = 0.2
+UNCUT = OVERLAP * PASS_SIDE
+"""The length up to which an object is sure to be whole in some tile."""
 USABLE = 17
-"""A wider pass is left out if no example has this size in it."""
+"""A wider pass is left out if no example has this size in it, and none is too long for the next."""
 CLOSE_UP = 200
 LARGE = (90, 130)
 """Between these sizes, objects pass from the examples as they are to their close-ups."""
@@ -36,6 +39,10 @@ def sizes(boxes: Tensor, size_wh: Sequence[float]) -> Tensor:
     return box_area(boxes).sqrt() * PASS_SIDE / mean_side(size_wh)
 
 
+def lengths(boxes: Tensor, size_wh: Sequence[float]) -> Tensor:
+    return (boxes[:, 2:] - boxes[:, :2]).amax(1) * PASS_SIDE / mean_side(size_wh)
+
+
 def class_sizes(images: Sequence[ExampleImage]) -> dict[str, Tensor]:
     found: dict[str, list[Tensor]] = {}
     for image in images:
@@ -44,15 +51,17 @@ def class_sizes(images: Sequence[ExampleImage]) -> dict[str, Tensor]:
     return {name: torch.stack(values) for name, values in found.items() if name != NOT_THIS}
 
 
-def zooms_for(by_class: dict[str, Tensor], image_side: float) -> list[float]:
-    """From the widest pass that any example needs to the closest."""
+def zooms_for(by_class: dict[str, Tensor], longest: float, image_side: float) -> list[float]:
+    """From the widest pass that any example needs to the closest. `longest` is the greatest of their `lengths`."""
     smallest = min(float(values.quantile(0.5)) for values in by_class.values())
     largest = max(float(values.max()) for values in by_class.values())
     closest = min(max(IDEAL / smallest, LEAST_ZOOM), image_side / LEAST_TILE)
     if smallest >= SMALL or closest < 0.9 * LEAST_ZOOM:
         return [1.0]
     steps = max(1, round(math.log(closest, STEP)))
-    return [zoom for step in range(steps) if largest * (zoom := closest ** (step / steps)) >= USABLE] + [closest]
+    zooms = [closest ** (step / steps) for step in range(steps + 1)]
+    wider = [zoom for zoom, closer in pairwise(zooms) if largest * zoom >= USABLE or longest * closer > UNCUT]
+    return [*wider, closest]
 
 
 def tile_side(size_wh: tuple[int, int], zoom: float) -> int | None:
@@ -80,7 +89,7 @@ def example_windows(image: ExampleImage, zoom: float) -> Iterator[ExampleWindow]
     starts = torch.cat([torch.tensor(tiles)[:, :2], centred]).long()
     holds = ((boxes[:, :2] >= starts[:, None] - 0.01) & (boxes[:, 2:] <= starts[:, None] + size + 0.01)).all(2)
     if len(tiles) > 1:
-        holds &= (boxes[:, 2:] - boxes[:, :2] < 0.8 * size).all(1)
+        holds &= ((boxes[:, 2:] - boxes[:, :2] < 0.8 * size) | (size == corner)).all(1)
     # A completely labelled image with no box is all background, of which any tile is a sample.
     if image.complete and not len(boxes):
         yield image, tiles[len(tiles) // 2], torch.zeros(0, dtype=torch.bool)

@@ -52,7 +52,7 @@ class Scorer(nn.Module):
         )
 
     def forward(self, plain: Tensor, by_side: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits of being on an object and of the cube of the IoU with it, and how far each side should move outwards."""
+        """Logits of being on an object and of the IoU's cube, and how far each side should move outwards."""
         each = self.side(by_side)
         hidden = self.trunk(torch.cat([self.standardise(plain), each.mean(1), each.amax(1)], 1))
         moves = self.move(torch.cat([each, hidden[:, None, 2:].expand_as(each)], 2))[..., 0]

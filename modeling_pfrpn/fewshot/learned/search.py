@@ -23,9 +23,11 @@ from .scale import (
     OVERLAP,
     PASS_SIDE,
     SMALL,
+    UNCUT,
     class_sizes,
     close_ups,
     example_windows,
+    lengths,
     mean_side,
     needs_close_ups,
     sizes,
@@ -39,7 +41,7 @@ from .views import View
 OTHER_SCALE = 1.6
 SAME_OBJECT = (0.25, 0.5)
 """The overlaps from which a box of one tile lowers that of another, and removes it."""
-FAINT_BOXES = 300
+FAINT, FAINT_BOXES = 0.05, 300
 
 
 @dataclass
@@ -55,7 +57,10 @@ class Matcher:
     @classmethod
     def fit(cls, viewer: Viewer, images: Sequence[ExampleImage], names: list[str]) -> "Matcher":
         by_class, side = class_sizes(images), median(mean_side(image.original_wh) for image in images)
-        zooms, close_up = zooms_for(by_class, side), None
+        each = torch.cat(
+            [lengths(image.boxes[image.wanted] * torch.tensor(image.size_wh * 2), image.size_wh) for image in images]
+        )
+        zooms, close_up = zooms_for(by_class, float(each.max()), side), None
         levels = [
             Level.fit(viewer, [part for image in images for part in example_windows(image, zoom)], names, zoom)
             for zoom in zooms
@@ -66,6 +71,19 @@ class Matcher:
         return cls([level for level in levels if level], close_up, usual, torch.tensor(side))
 
 
+@dataclass
+class Sized:
+    """The sizes that a level answers for. A thin box that the next level's tiles might cut counts by its length."""
+
+    least: float = 0
+    most: float = math.inf
+    or_length: float = math.inf
+
+    def __call__(self, boxes: Tensor, size_wh: tuple[int, int]) -> Tensor:
+        size = sizes(boxes, size_wh)
+        return ((size >= self.least) | (lengths(boxes, size_wh) > self.or_length)) & (size <= self.most)
+
+
 class Search:
     """One image. Objects are first taken to fill as much of it as the examples do of theirs.
 
@@ -73,8 +91,11 @@ class Search:
     the size of what it did find or else as many pixels as the examples, and the more convincing answer stands.
     """
 
-    def __init__(self, viewer: Viewer, matcher: Matcher, image: LoadedImage, given: Detections | None) -> None:
-        self.viewer, self.matcher, self.image, self.given = viewer, matcher, image, given
+    def __init__(
+        self, viewer: Viewer, matcher: Matcher, image: LoadedImage, given: Detections | None, least: float
+    ) -> None:
+        """Every box that scores `least` is kept, and some hundreds of the best in any case."""
+        self.viewer, self.matcher, self.image, self.given, self.least = viewer, matcher, image, given, least
         self.whole: Window = (0, 0, *image.size_wh)
         self._whole_view: View | None = None
         # Where the proposer, in the widest passes, suspects objects that are too small for them.
@@ -84,10 +105,10 @@ class Search:
         levels, side = self.matcher.levels, mean_side(self.image.size_wh)
         larger = side / float(self.matcher.image_side)
         parts = self._run([float(level.zoom) for level in levels], 1)
-        found = _joined(parts)
+        found = self._joined(parts)
         if tile_size:
-            closest = self._level(levels[-1], windows(self.image.size_wh, side / tile_size), larger, 0, math.inf)
-            return _joined(parts + closest)
+            closest = self._level(levels[-1], windows(self.image.size_wh, side / tile_size), larger, Sized())
+            return self._joined(parts + closest)
         sure = found[found.scores >= CONFIDENT]
         seen = self.matcher.sizes[sure.labels] / sizes(sure.boxes, self.image.size_wh)
         # Only the image's size can explain another scale. Small boxes alone may be of the objects' parts.
@@ -100,7 +121,14 @@ class Search:
         places = None if shrunk < 1 else self._suspect + [tuple(box) for box in sure.boxes.int().tolist()]
         if places == [] or (tile_side(self.image.size_wh, zooms[-1]) is None and levels[-1].zoom == 1):
             return found
-        return max(found, _joined(self._run(zooms, shrunk, places)), key=_conviction)
+        return max(found, self._joined(self._run(zooms, shrunk, places)), key=_conviction)
+
+    def _joined(self, parts: list[Detections]) -> Detections:
+        if len(parts) < 2:
+            return parts[0].best(None) if parts else Detections.nameless(torch.zeros(0, 4), torch.zeros(0))
+        all_from = min(self.least or FAINT, FAINT)
+        parts = [part.best(max(3 * FAINT_BOXES // len(parts), 5), None, all_from) for part in parts]
+        return merged(parts, linear_decay(*SAME_OBJECT), FAINT_BOXES, all_from)
 
     def _run(self, zooms: list[float], shrunk: float, places: list[Window] | None = None) -> list[Detections]:
         """Each level at its zoom, in all tiles or those that meet `places`, for objects `shrunk` times smaller."""
@@ -110,16 +138,17 @@ class Search:
             if places is not None and len(tiles) > 1:
                 meets = intersection(torch.tensor(tiles)[:, None], torch.tensor(places).view(-1, 4)).any(1)
                 tiles = [tile for tile, needed in zip(tiles, meets, strict=True) if needed]
-            least = 0.7 * SMALL / zoom if index + 1 < len(zooms) else 0
-            most = 1.6 * SMALL / zooms[index - 1] if index else math.inf
+            sized = Sized(most=1.6 * SMALL / zooms[index - 1]) if index else Sized()
+            if index + 1 < len(zooms):
+                sized = replace(sized, least=0.7 * SMALL / zoom, or_length=UNCUT / zooms[index + 1])
             if index == 0 and tiles == [self.whole] and self.matcher.close_up:
-                parts += self._level(self.matcher.close_up, tiles, shrunk, LARGE[0], math.inf)
-                most = LARGE[1]
-            parts += self._level(level, tiles, shrunk, least, most)
+                parts += self._level(self.matcher.close_up, tiles, shrunk, Sized(least=LARGE[0]))
+                sized = replace(sized, most=LARGE[1])
+            parts += self._level(level, tiles, shrunk, sized)
         return parts
 
-    def _level(self, level: Level, tiles: list[Window], shrunk: float, least: float, most: float) -> list[Detections]:
-        """What each tile finds, of sizes from `least` to `most` or of a class that no other level knows."""
+    def _level(self, level: Level, tiles: list[Window], shrunk: float, sized: Sized) -> list[Detections]:
+        """What each tile finds of those sizes, or of a class that no other level knows."""
         size_wh, every, parts = self.image.size_wh, [*self.matcher.levels, self.matcher.close_up], []
         others = torch.cat([torch.zeros(0), *(one.classes for one in every if one and one is not level)])
         for tile in tiles:
@@ -134,8 +163,7 @@ class Search:
             view = replace(view, scale=mean_side(size_wh) / mean_side(tile_wh) / float(level.zoom) / shrunk)
             found = level.find(self.viewer, rgb, window, view, scans=self.given is None)
             found = replace(found, boxes=found.boxes * to_image, windows=torch.tensor(tile).expand(len(found), 4))
-            size = sizes(found.boxes, size_wh)
-            belongs = ((size >= least) & (size <= most)) | ~torch.isin(found.labels, others)
+            belongs = sized(found.boxes, size_wh) | ~torch.isin(found.labels, others)
             parts.append(found[belongs & uncut(found.boxes, tile, size_wh) & _central(found.boxes, tile, size_wh)])
         return parts
 
@@ -160,12 +188,6 @@ def _suspected(view: View, tile: Window, tile_wh: tuple[int, int]) -> list[Windo
     if not (view.objectness >= CONFIDENT).any():
         return [tile]
     return closer_windows(Pass(tile, PASS_SIDE / mean_side(tile_wh), Detections.nameless(boxes, view.objectness)))
-
-
-def _joined(parts: list[Detections]) -> Detections:
-    if not parts:
-        return Detections.nameless(torch.zeros(0, 4), torch.zeros(0))
-    return parts[0].best(None) if len(parts) == 1 else merged(parts, linear_decay(*SAME_OBJECT), FAINT_BOXES, 0.1)
 
 
 def _conviction(found: Detections) -> float:

@@ -50,8 +50,8 @@ class Viewer:
             if self.lends:
                 maps = torch.stack(proposed.features).permute(2, 3, 0, 1)
         else:
-            inside = (given.boxes[:, :2] >= torch.tensor(window[:2])) & (given.boxes[:, 2:] <= torch.tensor(window[2:]))
-            given = given[inside.all(1) & uncut(given.boxes, window, rgb.size)][: self.candidates]
+            beyond = (given.boxes - torch.tensor(window)) * torch.tensor([-1, -1, 1, 1])
+            given = given[(beyond < 0.5).all(1) & uncut(given.boxes, window, rgb.size)][: self.candidates]
             boxes, objectness = given.boxes - torch.tensor(window[:2] * 2), given.scores.clamp(0, 1)
         if maps is None:
             maps = self.encoder.quarters(normalize(pixels)[None], (shown.height // CELL, shown.width // CELL))[0]

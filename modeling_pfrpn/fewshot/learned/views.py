@@ -97,4 +97,4 @@ def pooled(cells: Tensor, boxes: Tensor) -> Tensor:
     """(box, ...) means of a (row, column, ...) map, in which the middle of a box counts most."""
     rows, columns = (torch.tensor([0.2, 0.6, 0.2]) @ part for part in band_weights(boxes, THIRDS, cells.shape))
     weights = (rows[:, :, None] * columns[:, None]).flatten(1)
-    return torch.nn.functional.linear(weights, cells.flatten(0, 1).flatten(1).T).unflatten(1, cells.shape[2:])
+    return torch.nn.functional.linear(weights, cells.flatten(0, 1).flatten(1).T).view(len(boxes), *cells.shape[2:])

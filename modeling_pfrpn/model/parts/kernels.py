@@ -22,7 +22,7 @@ def is_eager_on_cpu(tensor: Tensor) -> bool:
 
 
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    large = input.numel() * len(weight) > 2**22
+    large = input.is_cpu and input.numel() * len(weight) > 2**22
     if large and input.dtype == weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu"):
         return torch.ops.mkldnn._linear_pointwise(input.contiguous(), weight.contiguous(), bias, "none", [], "")
     return functional.linear(input, weight, bias)
@@ -30,7 +30,7 @@ def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
 
 def _attention(query: Tensor, key: Tensor, value: Tensor, *more: Any, **options: Any) -> Tensor:
     """Long plain attention one head at a time, so that its scores stay in the cache; anything else as usual."""
-    plain = not more and options.get("attn_mask") is None
+    plain = query.is_cpu and not more and options.get("attn_mask") is None
     plain &= not any(options.get(name) for name in ("dropout_p", "is_causal", "enable_gqa"))
     if not (plain and query.ndim == 4 and query.shape[3] >= 32 and 2**17 < query.shape[2] * key.shape[2] < 2**22):
         return functional.scaled_dot_product_attention(query, key, value, *more, **options)
