@@ -30,7 +30,7 @@ TWO_PROCESSES = [
     "--config_file",
     ROOT / "configs/accelerate/cpu2.yaml",
     "--main_process_port",
-    29641,
+    29641 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]),
 ]
 
 BACKBONES = {

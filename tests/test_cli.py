@@ -61,7 +61,7 @@ def test_only_data_is_printed_and_no_network_is_needed(proposer, detector):
 
 @pytest.mark.parametrize(
     "words",
-    [["gone.jpg"], [LABELS], [COINS, "--model", "./gone"], [COINS, "--output", "a.csv"], [COINS, "--device", "tpu"]],
+    [["gone.jpg"], [LABELS], [COINS, "--model", "./gone"], [COINS, "--output", "a.txt"], [COINS, "--device", "tpu"]],
 )
 def test_a_mistake_is_one_line(cli, words):
     status, out, error = cli("propose", *words)

@@ -16,7 +16,7 @@ from PIL import Image
 from stand_in_hub import serving
 from transformers import pipeline
 
-from modeling_pfrpn import PFRPNForObjectDetection, PFRPNImageProcessor
+from modeling_pfrpn import PFRPNForObjectDetection, PFRPNImageProcessor, Source
 
 PUSH = """
 import sys, modeling_pfrpn
@@ -45,10 +45,8 @@ proposer.save_pretrained(sys.argv[3])
 PSEUDO_LABEL = """
 import sys
 from pfrpn.__main__ import main
-from modeling_pfrpn import Source
 models = ["--model", sys.argv[2], "--segmenter", sys.argv[3]]
 assert main(["pseudo-label", sys.argv[1], *models, "--output", sys.argv[4]]) == 0
-print([record.open()[0].size_wh for record in Source(sys.argv[4]).records()])
 """
 STREAM = """
 from modeling_pfrpn import Source
@@ -134,8 +132,8 @@ def test_rows_that_point_to_the_hub_are_labelled(tiny, detector, tmp_path):
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "in.parquet")
     segmenter = Path(try_to_load_from_cache(detector.networks.segmenter.model.name_or_path, "config.json")).parent
     with serving({"me/data": {"coffee.jpg": COFFEE.read_bytes()}}) as hub:
-        sizes = client(hub, tmp_path, PSEUDO_LABEL, tmp_path / "in.parquet", tiny, segmenter, tmp_path / "out.parquet")
-    assert sizes.strip() == "[(600, 400)]"
+        client(hub, tmp_path, PSEUDO_LABEL, tmp_path / "in.parquet", tiny, segmenter, tmp_path / "out.parquet")
+    assert [record.open()[0].size_wh for record in Source(str(tmp_path / "out.parquet")).records()] == [(600, 400)]
 
 
 def test_a_hub_data_set_is_streamed_not_downloaded(tmp_path):

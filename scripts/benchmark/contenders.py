@@ -100,6 +100,7 @@ GROUPS: dict[str, dict[str, Callable[[], Contender]]] = {
     "few-shot": {
         "Stock SAM2 and DINOv2, 100 boxes": stock_few_shot,
         "Few-shot, the paper's method": partial(pipeline, "few-shot-object-detection", support=SUPPORT, method="paper"),
+        "Few-shot, prototypes": partial(pipeline, "few-shot-object-detection", support=SUPPORT, method="prototypes"),
         "Few-shot, defaults": partial(pipeline, "few-shot-object-detection", support=SUPPORT),
         "Few-shot, bfloat16": partial(pipeline, "few-shot-object-detection", support=SUPPORT, dtype=torch.bfloat16),
     },

@@ -57,6 +57,11 @@ def commands(folder: Path) -> None:
         SUPPORT,
         "--masks",
     )
+    example = {"image": str(folder / "crowd.png"), "bbox": [132, 29, 47, 46]}
+    (folder / "crowd.json").write_text(json.dumps({"coin": [example]}))
+    words = ["detect", example["image"], "--support", folder / "crowd.json"]
+    command("`detect`, 1,008 objects", "-m", "pfrpn", *words)
+    command("`detect --masks`, 1,008 objects", "-m", "pfrpn", *words, "--masks")
     for count in (10, 100, 1000):
         (many := folder / str(count)).mkdir()
         for number in range(count):
@@ -76,7 +81,7 @@ def pipelines(folder: Path) -> None:
     for count in (1, 100):
         example = {
             "image": COINS,
-            "boxes": [[3 * n, 30, 3 * n + 50, 80] for n in range(count)],
+            "boxes": [[3 * n, 30, 3 * n + 70, 130] for n in range(count)],
             "labels": list(range(count)),
         }
         detector.support = detector.encode_support(example)
@@ -123,6 +128,7 @@ def main(parts: list[str]) -> None:
         folder, photograph = Path(name), Image.open(SUPPORT.parent / "pictures" / "coffee.jpg")
         photograph.resize((64, 64)).save(folder / "icon.png")
         photograph.resize((6000, 4000)).save(folder / "large.jpg", quality=95)
+        Image.fromarray(np.tile(np.asarray(Image.open(COINS)), (7, 6, 1))).save(folder / "crowd.png")
         for part in (commands, pipelines, annotations):
             if not parts or part.__name__ in parts:
                 part(folder)

@@ -73,15 +73,24 @@ class Matcher:
 
 @dataclass
 class Sized:
-    """The sizes that a level answers for. A thin box that the next level's tiles might cut counts by its length."""
+    """The boxes that a level answers for.
 
+    Attributes:
+        classes: Which classes are too small for the wider level, and so are sought here.
+        passed_on: Which are too small for this one. Their boxes under `least` are left to the closer level, unless
+            they are longer than `or_length`, so that its tiles might cut them.
+    """
+
+    classes: Tensor
+    passed_on: Tensor
     least: float = 0
     most: float = math.inf
     or_length: float = math.inf
 
-    def __call__(self, boxes: Tensor, size_wh: tuple[int, int]) -> Tensor:
-        size = sizes(boxes, size_wh)
-        return ((size >= self.least) | (lengths(boxes, size_wh) > self.or_length)) & (size <= self.most)
+    def __call__(self, found: Detections, size_wh: tuple[int, int]) -> Tensor:
+        size = sizes(found.boxes, size_wh)
+        left = self.passed_on[found.labels] & (size < self.least) & (lengths(found.boxes, size_wh) <= self.or_length)
+        return self.classes[found.labels] & ~left & (size <= self.most)
 
 
 class Search:
@@ -97,6 +106,7 @@ class Search:
         """Every box that scores `least` is kept, and some hundreds of the best in any case."""
         self.viewer, self.matcher, self.image, self.given, self.least = viewer, matcher, image, given, least
         self.whole: Window = (0, 0, *image.size_wh)
+        self._any = Sized(matcher.sizes > 0, matcher.sizes > 0)
         self._whole_view: View | None = None
         # Where the proposer, in the widest passes, suspects objects that are too small for them.
         self._suspect: list[Window] = []
@@ -107,7 +117,7 @@ class Search:
         parts = self._run([float(level.zoom) for level in levels], 1)
         found = self._joined(parts)
         if tile_size:
-            closest = self._level(levels[-1], windows(self.image.size_wh, side / tile_size), larger, Sized())
+            closest = self._level(levels[-1], windows(self.image.size_wh, side / tile_size), larger, self._any)
             return self._joined(parts + closest)
         sure = found[found.scores >= CONFIDENT]
         seen = self.matcher.sizes[sure.labels] / sizes(sure.boxes, self.image.size_wh)
@@ -138,11 +148,14 @@ class Search:
             if places is not None and len(tiles) > 1:
                 meets = intersection(torch.tensor(tiles)[:, None], torch.tensor(places).view(-1, 4)).any(1)
                 tiles = [tile for tile, needed in zip(tiles, meets, strict=True) if needed]
-            sized = Sized(most=1.6 * SMALL / zooms[index - 1]) if index else Sized()
+            sized = replace(self._any, passed_on=self.matcher.sizes * level.zoom < SMALL)
+            if index:
+                small = self.matcher.sizes * self.matcher.levels[index - 1].zoom < SMALL
+                sized = replace(sized, classes=small, most=1.6 * SMALL / zooms[index - 1])
             if index + 1 < len(zooms):
                 sized = replace(sized, least=0.7 * SMALL / zoom, or_length=UNCUT / zooms[index + 1])
             if index == 0 and tiles == [self.whole] and self.matcher.close_up:
-                parts += self._level(self.matcher.close_up, tiles, shrunk, Sized(least=LARGE[0]))
+                parts += self._level(self.matcher.close_up, tiles, shrunk, replace(self._any, least=LARGE[0]))
                 sized = replace(sized, most=LARGE[1])
             parts += self._level(level, tiles, shrunk, sized)
         return parts
@@ -163,7 +176,7 @@ class Search:
             view = replace(view, scale=mean_side(size_wh) / mean_side(tile_wh) / float(level.zoom) / shrunk)
             found = level.find(self.viewer, rgb, window, view, scans=self.given is None)
             found = replace(found, boxes=found.boxes * to_image, windows=torch.tensor(tile).expand(len(found), 4))
-            belongs = sized(found.boxes, size_wh) | ~torch.isin(found.labels, others)
+            belongs = sized(found, size_wh) | ~torch.isin(found.labels, others)
             parts.append(found[belongs & uncut(found.boxes, tile, size_wh) & _central(found.boxes, tile, size_wh)])
         return parts
 
