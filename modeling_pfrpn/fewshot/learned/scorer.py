@@ -19,7 +19,7 @@ PLAIN, BY_SIDE, RELATIONS = 89, 59, 19
 WIDTH, DROPOUT = 128, 0.25
 SHORTLIST = 100
 """So many boxes of a view are judged together, and all others that have a chance of `LIKELY`."""
-LIKELY = 0.15
+LIKELY = 0.05
 COPY_IOU = 0.65
 
 

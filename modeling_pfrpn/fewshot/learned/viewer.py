@@ -22,6 +22,8 @@ from .scale import PASS_SIDE
 from .views import View, sides
 
 SHAPES = PFRPNImageProcessor(size={"max_pixels": PASS_SIDE**2})
+PLAUSIBLE = 0.4
+"""Proposals with this objectness are candidates, however many they are."""
 CROP_CELLS = 7
 CROP_MARGIN = 0.125
 CROPS_PER_BATCH = 32
@@ -51,7 +53,9 @@ class Viewer:
                 maps = torch.stack(proposed.features).permute(2, 3, 0, 1)
         else:
             beyond = (given.boxes - torch.tensor(window)) * torch.tensor([-1, -1, 1, 1])
-            given = given[(beyond < 0.5).all(1) & uncut(given.boxes, window, rgb.size)][: self.candidates]
+            given = given[(beyond < 0.5).all(1) & uncut(given.boxes, window, rgb.size)].best(
+                self.candidates, None, PLAUSIBLE
+            )
             boxes, objectness = given.boxes - torch.tensor(window[:2] * 2), given.scores.clamp(0, 1)
         if maps is None:
             maps = self.encoder.quarters(normalize(pixels)[None], (shown.height // CELL, shown.width // CELL))[0]
@@ -60,7 +64,7 @@ class Viewer:
 
     @property
     def _limits(self) -> Limits:
-        return Limits.of(self.candidates)
+        return Limits.of(self.candidates, all_from=PLAUSIBLE)
 
     def example_view(self, image: ExampleImage, rgb: Image.Image, window: Window) -> View:
         key = image.digest, window
