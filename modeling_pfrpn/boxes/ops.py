@@ -21,6 +21,17 @@ def shift_and_scale(cxcywh: Tensor, delta: Tensor) -> Tensor:
     return torch.cat([cxcywh[..., :2] + delta[..., :2] * size / 2, size * delta[..., 2:].clamp(-4, 4).exp()], -1)
 
 
+def to_window(boxes_xyxy: Tensor, windows_xyxy: Tensor) -> Tensor:
+    """Boxes as fractions of their windows."""
+    origin = windows_xyxy[..., :2].tile(2)
+    return (boxes_xyxy - origin) / (windows_xyxy[..., 2:].tile(2) - origin)
+
+
+def from_window(fractions_xyxy: Tensor, windows_xyxy: Tensor) -> Tensor:
+    origin = windows_xyxy[..., :2].tile(2)
+    return origin + fractions_xyxy * (windows_xyxy[..., 2:].tile(2) - origin)
+
+
 def intersection(first_xyxy: Tensor, second_xyxy: Tensor) -> Tensor:
     width, height = (
         torch.minimum(first_xyxy[..., axis + 2], second_xyxy[..., axis + 2])

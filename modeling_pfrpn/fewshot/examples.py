@@ -8,17 +8,15 @@ from typing import Any
 from ..boxes.detections import CORNERS
 from ..common.errors import DataError
 from ..data.readers.coco import lists_as_records
-from ..data.records import Record, numbered
+from ..data.records import Annotations, Record, numbered
 from ..data.sources import Source
 from .support import NOT_THIS, ExampleImage, SupportSet
 
 
 @dataclass
-class Examples:
+class Examples(Annotations):
     """Checked records, and which are complete. `class_ids` also has the declared classes that have no example."""
 
-    records: list[Record]
-    class_ids: dict[str, int]
     complete: list[bool] = field(default_factory=list)
 
     @property
@@ -62,24 +60,22 @@ def read_examples(
     examples: str | Path | Source | Mapping[str, Any] | Iterable[Mapping[str, Any]], complete: bool = False
 ) -> Examples:
     """Every problem names its entry. With `complete`, all that has no box in any of the images is background."""
-    origin = "examples"
+    origin, listed = "examples", list[Mapping[str, Any]]()
     if isinstance(examples, str | Path | Source):
         source = examples if isinstance(examples, Source) else Source(str(examples))
-        given, origin = Examples(list(source.records()), source.class_ids), source.path
+        given, origin = Annotations(list(source.records()), source.class_ids), source.path
     elif isinstance(examples, Mapping) and not _is_one_example(examples):
-        lists = lists_as_records(dict(examples), origin, str)
-        given = Examples(lists.records, lists.class_ids)
+        given = lists_as_records(dict(examples), origin, str)
     else:
         listed = [examples] if isinstance(examples, Mapping) else list(examples)
-        records = [_from_python(number, example) for number, example in enumerate(listed, 1)]
-        given = Examples(records, {}, [bool(example.get("complete")) for example in listed])
+        given = Annotations([_from_python(number, example) for number, example in enumerate(listed, 1)])
     records = [record.checked() for record in given.records]
     for record in records:
         for index, (left, top, right, bottom) in enumerate(record.boxes):
             if right <= left or bottom <= top:
                 raise DataError(f"{record.name}: box {index + 1} ('{record.labels[index]}') has no area")
     labels = [name for record in records for name, crowd in zip(record.labels, record.crowd, strict=True) if not crowd]
-    completes = [complete or flag for flag in given.complete or [False] * len(records)]
+    completes = [complete or bool(example.get("complete")) for example in listed] or [complete] * len(records)
     if not labels and not any(completes):
         raise DataError(f"{origin}: no example boxes")
     return Examples(records, numbered(given.class_ids, (name for name in labels if name != NOT_THIS)), completes)

@@ -48,13 +48,13 @@ class FewShotPipeline(ImagePipeline):
         self,
         model: Any,
         support: Any = None,
-        labelled: Any = None,
         method: Method | str | Path = "default",
         segmenter: str | None = None,
         encoder: str | None = None,
         refinement: str | None = None,
         proposals: str | Path | None = None,
         backend: str = "torch",
+        labelled: Any = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(model, **kwargs)

@@ -16,7 +16,7 @@ from transformers import Sam2Model
 from transformers.models.sam2.modeling_sam2 import Sam2Attention
 
 from ..boxes.detections import Detections
-from ..boxes.ops import iou
+from ..boxes.ops import iou, to_window
 from ..common.hub import from_cache_first
 from ..images.pixels import resized_pixels
 from ..images.reading import LoadedImage
@@ -167,9 +167,9 @@ def with_masks(segmenter: Segmenter, image: LoadedImage, found: Detections) -> D
     side = segmenter.input_size // 4
     logits = torch.empty(len(found), side, side)
     for window in found.windows.unique(dim=0):
-        here, origin = (found.windows == window).all(1), window[:2].repeat(2)
+        here = (found.windows == window).all(1)
         rgb = image.rgb if window.tolist() == [0, 0, *image.size_wh] else image.whole_rgb.crop(window.tolist())
-        boxes = (found.boxes[here] - origin) / (window[2:].repeat(2) - origin)
+        boxes = to_window(found.boxes[here], window)
         logits[here] = segmenter.masks_for_boxes(segmenter.encode(rgb), boxes)[0].cpu()
     return replace(found, mask_logits=logits)
 

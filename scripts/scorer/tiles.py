@@ -12,7 +12,7 @@ from PIL import Image
 from torchvision.ops import box_area
 
 from modeling_pfrpn import DEFAULT_MODEL, PFRPNForObjectDetection, Source
-from modeling_pfrpn.boxes.ops import cxcywh_to_xyxy, intersection
+from modeling_pfrpn.boxes.ops import cxcywh_to_xyxy, intersection, to_window
 from modeling_pfrpn.data.records import Record
 from modeling_pfrpn.fewshot.learned.scale import IDEAL, OVERLAP, SMALL, mean_side, sizes
 from modeling_pfrpn.fewshot.learned.viewer import SHAPES
@@ -81,9 +81,9 @@ class Tiler:
             rng.shuffle(windows)
             shown = {window: intersection(boxes, torch.tensor(window)) / (box_area(boxes) + 1e-6) for window in windows}
             for window in sorted(windows, key=lambda one: not (shown[one] > 0.9).any() and rng.random() < 0.8)[:2]:
-                kept, origin = shown[window] > 0.05, torch.tensor(window[:2] * 2)
+                kept = shown[window] > 0.05
                 yield self.look(image.rgb.crop(window)) | {
-                    "gt": ((boxes - origin) / (torch.tensor(window[2:] * 2) - origin)).clamp(0, 1)[kept],
+                    "gt": to_window(boxes, torch.tensor(window)).clamp(0, 1)[kept],
                     "labels": [name for name, inside in zip(record.labels, kept, strict=True) if inside],
                     "ignore": (torch.tensor(record.crowd, dtype=torch.bool) | (shown[window] < 0.8))[kept],
                     "image": number,

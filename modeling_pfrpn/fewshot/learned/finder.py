@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ...boxes.detections import Detections
+from ...boxes.ops import from_window, to_window
 from ...common.trees import flattened, rebuilt
 from ...images.reading import LoadedImage
 from ...model.dense.neck import CELL
@@ -57,8 +58,8 @@ class LearnedFinder:
         if method.tighten and len(found):
             found = with_masks(self.networks.segmenter, image, found)
             assert found.windows is not None and found.mask_logits is not None
-            origin, size = found.windows[:, :2].repeat(1, 2), (found.windows[:, 2:] - found.windows[:, :2]).repeat(1, 2)
-            found = replace(found, boxes=origin + size * tighten((found.boxes - origin) / size, found.mask_logits))
+            tight = tighten(to_window(found.boxes, found.windows), found.mask_logits)
+            found = replace(found, boxes=from_window(tight, found.windows))
         if method.refinement != "none" and len(found):
             boxes, alike = found.boxes / torch.tensor(image.size_wh * 2), torch.ones(len(found), 1)
             scores = refine(

@@ -12,7 +12,7 @@ from torch import Tensor
 from torchvision.ops import box_area
 
 from ...boxes.detections import Detections
-from ...boxes.ops import intersection
+from ...boxes.ops import intersection, to_window
 from ...proposal.tiling import Window
 from ..support import NOT_THIS, ExampleImage
 from .background import LEAST_CELLS, all_background, clutter, without_look_alikes
@@ -56,7 +56,7 @@ class Level:
 
         def describe(image: ExampleImage, window: Window, view: View, boxes: Tensor, labels: Tensor) -> None:
             if needs_names and len(boxes):
-                crops = viewer.crops(opened(image), _in_image(boxes, view, window))
+                crops = viewer.crops(opened(image), view.in_image(boxes, window))
                 described.append((in_view(view, boxes), crops, labels % (len(present) + 1)))
 
         def labelled(image: ExampleImage, window: Window, held: Tensor) -> LabelledView:
@@ -82,7 +82,7 @@ class Level:
         scorer = default_scorer()
         short = scorer.shortlist(self.memory.evidence(view, SCANNED * scans))
         inside, chances = short.boxes.clamp(torch.zeros(4), view.corner), scorer.chances(short)
-        boxes = _in_image(inside, view, window)
+        boxes = view.in_image(inside, window)
         real = (inside[:, 2:] - inside[:, :2] >= 1).all(1)
         inside, boxes, chances, names = inside[real], boxes[real], chances[real], torch.ones(int(real.sum()), 1)
         if self.namer and len(boxes):
@@ -115,11 +115,6 @@ def _thinned(plan: list[ExampleWindow]) -> list[ExampleWindow]:
     return kept
 
 
-def _in_image(boxes: Tensor, view: View, window: Window) -> Tensor:
-    origin = torch.tensor(window[:2] * 2)
-    return origin + boxes / view.corner * (torch.tensor(window[2:] * 2) - origin)
-
-
 def _false_boxes(memory: Memory, seen: LabelledView) -> Tensor:
     """What is still found in a complete view's background. These become negative examples."""
     short = default_scorer().shortlist(memory.evidence(seen.view))
@@ -129,9 +124,8 @@ def _false_boxes(memory: Memory, seen: LabelledView) -> Tensor:
 
 
 def _labelled(image: ExampleImage, view: View, window: Window, held: Tensor, numbers: dict[str, int]) -> LabelledView:
-    origin = torch.tensor(window[:2] * 2)
     boxes = torch.cat([image.boxes, image.crowds]) * torch.tensor(image.size_wh * 2)
-    boxes = (boxes - origin) / (torch.tensor(window[2:] * 2) - origin) * view.corner
+    boxes = to_window(boxes, torch.tensor(window)) * view.corner
     own, crowds = boxes.split([len(image.boxes), len(image.crowds)])
     others = torch.cat([own[image.wanted & ~held], crowds])
     others = others[intersection(others, view.corner * torch.tensor([0, 0, 1, 1])) > 0]

@@ -197,10 +197,10 @@ def _central(boxes: Tensor, tile: Window, size_wh: tuple[int, int]) -> Tensor:
 
 
 def _suspected(view: View, tile: Window, tile_wh: tuple[int, int]) -> list[Window]:
-    boxes = view.boxes / view.corner * torch.tensor(tile_wh * 2) + torch.tensor(tile[:2] * 2)
     if not (view.objectness >= CONFIDENT).any():
         return [tile]
-    return closer_windows(Pass(tile, PASS_SIDE / mean_side(tile_wh), Detections.nameless(boxes, view.objectness)))
+    proposals = Detections.nameless(view.in_image(view.boxes, tile), view.objectness)
+    return closer_windows(Pass(tile, PASS_SIDE / mean_side(tile_wh), proposals))
 
 
 def _conviction(found: Detections) -> float:

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ...boxes.ops import from_window
 from ...model.dense.neck import CELL
+from ...proposal.tiling import Window
 from ..features import box_masks
 
 NEGATIVE = -1
@@ -34,6 +36,10 @@ class View:
     def corner(self) -> Tensor:
         """(width, height, width, height)."""
         return torch.tensor([self.pixels.shape[2], self.pixels.shape[1]] * 2, dtype=torch.float32)
+
+    def in_image(self, boxes: Tensor, window: Window) -> Tensor:
+        """Boxes of this view in the pixels of the image of which it shows `window`."""
+        return from_window(boxes / self.corner, torch.tensor(window))
 
 
 @dataclass
