@@ -248,6 +248,8 @@ def test_xml_in_the_encoding_that_it_declares(encoding, name, tmp_path):
         ({"a.yaml": "names: [a]", "b.yaml": "names: [b]", "a.txt": LINE}, "both a.yaml and b.yaml"),
         ({"data.yaml": "train: /content/train/images", "images/b.jpg": IMAGE}, "change that line"),
         ({"metadata.csv": 'file_name,objects\na.jpg,"{1 2"'}, "metadata.csv: row 1"),
+        ({"metadata.csv": f'file_name,objects\na.jpg,"{ROW["objects"]}"\na.jpg,todo'}, "'todo', not boxes"),
+        ({"metadata.jsonl": f"{json.dumps(ROW)}\n{json.dumps(ROW | {'objects': 3})}"}, "3, not boxes"),
         ({"c.json": coco() | {"categories": [{"id": 7, "name": None}]}}, "no name"),
         ({"a.txt": LINE + " 1 1 1"}, "kpt_shape"),
         ({"c.json": coco("b.jpg"), "x/b.jpg": IMAGE, "y/b.jpg": IMAGE}, "could be"),

@@ -67,6 +67,9 @@ class RowReader:
             return found if isinstance(found, list) else []
 
         with naming(record.name):
+            group = lookup(row, self._group[:-1])
+            if group and not isinstance(group, dict | list):
+                raise ValueError(f"'{self._group[:-1]}' holds {group!r}, not boxes")
             record.boxes = lookup(row, source.boxes_column) or []
             if record.boxes and isinstance(record.boxes[0], dict):
                 record.boxes, record.box_format = [[box[key] for key in CORNERS] for box in record.boxes], "xyxy"
