@@ -1,9 +1,10 @@
-"""Prompt-free object proposals and training-free few-shot detection.
+"""Prompt-free object proposals, few-shot detection, and detectors from a few images.
 
 Importing this package registers its model with Transformers' Auto classes, and its two pipelines.
 """
 
 import logging
+from typing import Any
 
 from transformers import AutoConfig, AutoImageProcessor, AutoModelForObjectDetection
 from transformers.pipelines import PIPELINE_REGISTRY
@@ -11,6 +12,7 @@ from transformers.pipelines import PIPELINE_REGISTRY
 from .boxes.detections import confident
 from .checkpoints.loading import DEFAULT_MODEL, resolve_model
 from .data.sources import Source
+from .detection.pipeline import DetectorPipeline
 from .fewshot.diffusion import graph_diffusion
 from .fewshot.method import Method
 from .fewshot.pipeline import FewShotPipeline
@@ -23,6 +25,7 @@ from .proposal.pipeline_pfrpn import ObjectProposalPipeline
 
 __all__ = [
     "DEFAULT_MODEL",
+    "DetectorPipeline",
     "FewShotPipeline",
     "Method",
     "ObjectProposalPipeline",
@@ -31,11 +34,22 @@ __all__ = [
     "PFRPNImageProcessor",
     "Source",
     "SupportSet",
+    "adapt",
     "confident",
     "draw",
     "graph_diffusion",
     "resolve_model",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """`adapt` brings Trainer with it, which takes a second to import."""
+    if name != "adapt":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from .training.adaptation.run import adapt
+
+    return adapt
+
 
 AutoConfig.register("pfrpn", PFRPNConfig)
 AutoModelForObjectDetection.register(PFRPNConfig, PFRPNForObjectDetection)

@@ -38,7 +38,7 @@ def main(words: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (ValueError, OSError, ImportError, sqlite3.Error) as error:
+    except (ValueError, OSError, ImportError, FloatingPointError, sqlite3.Error) as error:
         print(f"pfrpn: {' '.join(str(error).split())}", file=sys.stderr)
         return 1
 

@@ -12,22 +12,23 @@ from typing import Any
 import torch
 from PIL import Image
 
-from modeling_pfrpn import FewShotPipeline, ObjectProposalPipeline, SupportSet, confident
+from modeling_pfrpn import DetectorPipeline, FewShotPipeline, ObjectProposalPipeline, confident
 from modeling_pfrpn.boxes.detections import CONFIDENT
 from modeling_pfrpn.common.digests import file_state
 from modeling_pfrpn.common.errors import DataError
 from modeling_pfrpn.common.processes import Processes
 from modeling_pfrpn.common.written import OutputFile
 from modeling_pfrpn.data.sources import describe_source
-from modeling_pfrpn.fewshot.examples import is_saved_set, read_examples, read_support
+from modeling_pfrpn.fewshot.examples import Examples, is_saved_set, read_examples, read_support
 from modeling_pfrpn.fewshot.method import Method
 from modeling_pfrpn.fewshot.segmenter import DEFAULT_SEGMENTER, Segmenter
 from modeling_pfrpn.fewshot.support import checked_name
 from modeling_pfrpn.labelling.destinations import Destinations, refuse_as_input
 from modeling_pfrpn.labelling.folder_job import Finder, label_files, list_inputs
+from modeling_pfrpn.labelling.review import LOWEST_SCORE, Review
 from modeling_pfrpn.model.image_processing_pfrpn import RAW_PROPOSALS
 
-from .models import batch_size, device, load_detector, load_model, load_pipeline, result_settings
+from .models import batch_size, detector_classes, device, load_few_shot, load_model, load_pipeline, result_settings
 
 
 def _destinations(arguments: Namespace, **more: Any) -> Destinations:
@@ -63,11 +64,14 @@ def propose(arguments: Namespace) -> int:
     return label_files(root, images, destinations, load)
 
 
-def _support(arguments: Namespace) -> tuple[SupportSet, list[Path]]:
-    """The examples, and the files that they came from. `--set` is for the support, or else for the labelled images."""
+def _examples(arguments: Namespace) -> tuple[Any, Examples | None, list[Path]]:
+    """The support, the labelled images, and their files. `--set` is for the support, if there is one."""
     examples, labelled, fields, files = arguments.support, None, arguments.set, []
     if examples is None and arguments.labelled is None:
-        raise DataError("give examples with --support, --labelled or both")
+        raise DataError(
+            "give examples with --support, --labelled or both"
+            + ", or a detector with --model" * (arguments.command == "detect")
+        )
     if is_saved_set(examples):
         files.append(examples)
     elif examples:
@@ -78,18 +82,32 @@ def _support(arguments: Namespace) -> tuple[SupportSet, list[Path]]:
         files += labelled.files
     elif fields:
         raise DataError("--set has no effect on a saved support set")
-    support = read_support(examples, labelled)
-    if not support.classes:
-        raise DataError(f"{arguments.support or arguments.labelled}: no example boxes")
-    return support, files
+    return examples, labelled, files
+
+
+def _refuse_few_shot_options(arguments: Namespace, *more: str) -> None:
+    names = ("support", "labelled", "method", "encoder", "refinement", "proposals", *more)
+    _refuse_unused(arguments, names, "with a detector, which has classes of its own")
 
 
 def detect(arguments: Namespace) -> int:
-    examples, files = _support(arguments)
+    if class_ids := detector_classes(arguments.model):
+        _refuse_few_shot_options(arguments, "save_support", "set")
+        examples, files, usual = None, list[Path](), CONFIDENT
+    else:
+        *given, files = _examples(arguments)
+        if not (examples := read_support(*given)).classes:
+            raise DataError(f"{arguments.support or arguments.labelled}: no example boxes")
+        class_ids, usual = examples.class_ids, Method.threshold
     files += [arguments.proposals] if arguments.proposals else []
-    drawn_from = Method.threshold if arguments.threshold == 0 else None
+    drawn_from = usual if arguments.threshold == 0 else None
     destinations = _destinations(
-        arguments, class_ids=examples.class_ids, named=True, drawn_from=drawn_from, masks=arguments.masks
+        arguments,
+        class_ids=class_ids,
+        named=True,
+        drawn_from=drawn_from,
+        masks=arguments.masks,
+        review=arguments.review,
     )
     root, images = list_inputs(arguments.paths)
     destinations.check([*files, *images.values()])
@@ -100,18 +118,37 @@ def detect(arguments: Namespace) -> int:
             saved = held.enter_context(OutputFile(arguments.save_support, arguments.overwrite).claimed())
 
         def load() -> Finder:
-            detector = load_detector(arguments, arguments.proposals)
-            detector.support = examples
+            if examples is None:
+                detector, method = (
+                    load_pipeline(DetectorPipeline, arguments, segmenter=arguments.segmenter),
+                    arguments.segmenter,
+                )
+            else:
+                detector = load_few_shot(arguments, arguments.proposals)
+                detector.support, method = examples, asdict(detector.method)
             if saved:
                 with saved.creating() as draft:
                     draft.write_bytes(detector.support.to_bytes())
             options = {"top_k": arguments.top_k, "threshold": arguments.threshold, "masks": arguments.masks and "rle"}
-            inputs = [arguments.set, *map(file_state, files)]
-            settings = result_settings(arguments, detector, method=asdict(detector.method), inputs=inputs, **options)
-            find = partial(detector, batch_size=batch_size(arguments), **options)
-            return Finder(find, settings, detector.usual_side, batch_size(arguments))
+            inputs = [arguments.set, arguments.review is None, *map(file_state, files)]
+            settings = result_settings(arguments, detector, method=method, inputs=inputs, **options)
+            find, review = partial(detector, batch_size=batch_size(arguments), **options), None
+            if arguments.review:
+                threshold = detector.default_threshold if arguments.threshold is None else arguments.threshold
+                find = partial(find, threshold=min(threshold, LOWEST_SCORE), top_k=None)
+                review = Review(threshold, arguments.top_k)
+            return Finder(find, settings, detector.usual_side, batch_size(arguments), review)
 
         return label_files(root, images, destinations, load)
+
+
+def adapt(arguments: Namespace) -> int:
+    from modeling_pfrpn.training.adaptation import run
+
+    support, labelled, _ = _examples(arguments)
+    options: dict[str, Any] = {"model": arguments.model, "device": device(arguments), "overwrite": arguments.overwrite}
+    print(run.adapt(support, labelled, arguments.unlabelled, arguments.output, **options).report)
+    return 0
 
 
 def evaluate(arguments: Namespace) -> int:
@@ -120,8 +157,11 @@ def evaluate(arguments: Namespace) -> int:
 
     data = describe_source(arguments.data, arguments.set)
     sets, pipeline = find_sets(data, arguments.suite, arguments.shots, arguments.support), None
-    if arguments.support or arguments.shots or arguments.labelled:
-        pipeline = load_detector(arguments)
+    if detector_classes(arguments.model):
+        _refuse_few_shot_options(arguments, "shots", "segmenter")
+        pipeline = load_pipeline(DetectorPipeline, arguments)
+    elif arguments.support or arguments.shots or arguments.labelled:
+        pipeline = load_few_shot(arguments)
     else:
         _refuse_unused(arguments, ("method", "segmenter", "encoder", "refinement"), "without --support or --shots")
         if arguments.proposals:
@@ -173,8 +213,15 @@ def export(arguments: Namespace) -> int:
         raise DataError(f"{arguments.output}: the output's name must end in .onnx")
     with OutputFile(arguments.output, arguments.overwrite).claimed() as output, output.creating() as draft:
         model, processor = load_model(arguments.model)
+        if arguments.end_to_end or model.config.is_detector:
+            from modeling_pfrpn.detection.end_to_end import export_end_to_end
+
+            _refuse_unused(arguments, ("size",), "on a file that takes any image")
+            export_end_to_end(model, processor, draft)
+            return 0
+        names = OUTPUTS if model.config.detail else OUTPUTS[:-1]
         usual = None if processor.in_whole_cells else processor.resized_size((1067, 800))
-        export_onnx(Inference(model), draft, tuple(arguments.size) if arguments.size else usual, OUTPUTS)
+        export_onnx(Inference(model), draft, tuple(arguments.size) if arguments.size else usual, names)
     return 0
 
 
@@ -192,7 +239,10 @@ def explain(arguments: Namespace) -> int:
 def app(arguments: Namespace) -> int:
     from modeling_pfrpn.app.page import launch
 
-    page = launch(load_pipeline(FewShotPipeline, arguments), arguments.host, arguments.port)
+    if arguments.folder is None:
+        _refuse_unused(arguments, ("labels",), "without a folder")
+    few_shot = load_pipeline(FewShotPipeline, arguments)
+    page = launch(few_shot, arguments.host, arguments.port, arguments.folder, arguments.labels)
     print(f"Open {page.local_url}", file=sys.stderr)
     page.block_thread()
     return 0

@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 
-from modeling_pfrpn import FewShotPipeline, PFRPNForObjectDetection, PFRPNImageProcessor, resolve_model
+from modeling_pfrpn import FewShotPipeline, PFRPNConfig, PFRPNForObjectDetection, PFRPNImageProcessor, resolve_model
 from modeling_pfrpn.checkpoints.loading import model_state
 from modeling_pfrpn.common.errors import DataError
+from modeling_pfrpn.data.records import numbered
 from modeling_pfrpn.fewshot.method import load_method
 
 
@@ -51,7 +52,13 @@ def load_pipeline(kind: Any, arguments: Namespace, **options: Any) -> Any:
     )
 
 
-def load_detector(arguments: Namespace, proposals: Path | None = None) -> FewShotPipeline:
+def detector_classes(name: str | None) -> dict[str, int] | None:
+    """A detector's classes with their ids. None for a proposer."""
+    config = PFRPNConfig.from_pretrained(resolve_model(name))
+    return numbered(config.class_ids or {}, config.classes) if config.is_detector else None
+
+
+def load_few_shot(arguments: Namespace, proposals: Path | None = None) -> FewShotPipeline:
     method = load_method(
         arguments.method, segmenter=arguments.segmenter, encoder=arguments.encoder, refinement=arguments.refinement
     )

@@ -11,7 +11,7 @@ from transformers import pipeline
 
 from modeling_pfrpn import DEFAULT_MODEL, PFRPNImageProcessor, Source, confident
 from modeling_pfrpn.boxes.ops import iou
-from modeling_pfrpn.proposal.tiling import tile_windows, uncut
+from modeling_pfrpn.boxes.tiling import tile_windows, uncut
 
 
 def true_boxes(path):

@@ -199,7 +199,7 @@ def test_a_models_box_is_known_by_its_mark_not_by_its_confidence():
 
 
 def test_a_teacher_adds_only_sure_boxes_on_objects_that_have_none():
-    given = Targets(torch.tensor([[0.1, 0.1, 0.4, 0.4]]), torch.ones(1), torch.zeros(1, dtype=torch.bool))
+    given = Targets.nameless(torch.tensor([[0.1, 0.1, 0.4, 0.4]]), torch.ones(1), False)
     found = torch.tensor([[0.1, 0.1, 0.45, 0.4, 0.9], [0.6, 0.6, 0.9, 0.9, 0.6], [0.5, 0.1, 0.7, 0.3, 0.3]])
     targets = completed(given, found)
     assert torch.equal(targets.boxes, torch.cat([given.boxes, found[1:2, :4]]))

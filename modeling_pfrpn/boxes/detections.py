@@ -42,6 +42,13 @@ class Detections:
         return cls(boxes, scores, torch.zeros(len(scores), dtype=torch.long), errors=errors)
 
     @classmethod
+    def named(cls, boxes: Tensor, class_scores: Tensor) -> "Detections":
+        """From each box's score for each class."""
+        scores, labels = class_scores.topk(min(2, class_scores.shape[1]))
+        shares = scores[:, -1] / scores[:, 0].clamp(min=1e-9) * (scores.shape[1] > 1)
+        return cls(boxes, scores[:, 0], labels[:, 0], second_labels=labels[:, -1], second_shares=shares)
+
+    @classmethod
     def join(cls, parts: Sequence["Detections"]) -> "Detections":
         """Parts with the same classes and fields."""
         joined: dict[str, Any] = {name: torch.cat([vars(part)[name] for part in parts]) for name in parts[0]._tensors}
@@ -92,12 +99,13 @@ class Detections:
         scores, kept = soft_nms(self.boxes, self.scores, linear_decay(duplicate_iou), top_k, all_from)
         return replace(self[kept], scores=scores)
 
-    def with_second_names(self) -> "Detections":
-        if self.second_labels is None or self.second_shares is None:
-            return self
-        return Detections.join(
-            [self, replace(self, labels=self.second_labels, scores=self.scores * self.second_shares)]
-        )
+    def as_labels(self, threshold: float, top_k: int | None) -> "Detections":
+        """The best that reach the threshold. Zero is for scoring, and gives each box under its second name too."""
+        found = self
+        if not threshold and self.second_labels is not None and self.second_shares is not None:
+            second = replace(self, labels=self.second_labels, scores=self.scores * self.second_shares)
+            found = Detections.join([self, second])
+        return found[(found.scores >= threshold) & (found.scores > 0)].best(top_k)
 
     def first_on_each_object(self) -> Tensor:
         """Which boxes are not a second one on the object of an earlier box."""

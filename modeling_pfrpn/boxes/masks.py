@@ -8,6 +8,8 @@ from pycocotools import mask as coco_mask
 from torch import Tensor
 from torch.nn import functional
 
+from .detections import Detections, Result
+
 
 def _columns(logits: Tensor, window: Sequence[int]) -> np.ndarray:
     """The mask at the window's size, transposed, since COCO's runs go down the columns."""
@@ -42,3 +44,12 @@ def decode_mask(encoded: dict[str, Any]) -> np.ndarray:
 
 def mask_area(encoded: dict[str, Any]) -> int:
     return int(coco_mask.area(dict(encoded)))
+
+
+def masked_results(found: Detections, size_wh: tuple[int, int], masks: bool | str) -> list[Result]:
+    """With `masks`, each result has a boolean array of the image's size or, for "rle", a run-length mask."""
+    results, make = found.to_results(), encode_mask if masks == "rle" else full_mask
+    if masks and found.mask_logits is not None and found.windows is not None:
+        for result, logits, window in zip(results, found.mask_logits, found.windows.tolist(), strict=True):
+            result["mask"] = make(logits, size_wh, window)
+    return results

@@ -28,9 +28,11 @@ class Processes:
             distributed.init_process_group("gloo", timeout=timedelta(days=7))
         return cls(distributed.get_rank(), distributed.get_world_size())
 
-    def share(self, items: Iterable[Item], title: str | None = None, total: int | None = None) -> Iterator[Item]:
+    def share(
+        self, items: Iterable[Item], title: str | None = None, total: int | None = None, quiet: bool = False
+    ) -> Iterator[Item]:
         """This process's items. The first process shows the progress of all on a terminal."""
-        counted = tqdm(items, title, total, leave=False, unit="image", disable=True if self.rank else None)
+        counted = tqdm(items, title, total, leave=False, unit="image", disable=True if self.rank or quiet else None)
         return islice(counted, self.rank, None, self.count)
 
     def gather(self, value: Item) -> list[Item]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -129,3 +130,59 @@ class OutputFile:
         with self._written.creating(self.path) as draft:
             yield draft
             self.check()  # Someone may have edited it during the work.
+
+
+class OutputDirectory:
+    """A model's folder, which is written whole or not at all. It replaces only a model, and only an unchanged one.
+
+    Files in it that pfrpn did not write are kept.
+    """
+
+    def __init__(self, path: Path, overwrite: bool = False) -> None:
+        self.path, self.overwrite = path.resolve(), overwrite
+        self._aside = self.path.with_name(f".{self.path.name[-200:]}.replaced")
+
+    def check(self) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise DataError(f"{self.path} is a file, not a folder")
+        written, files = WrittenFiles(self.path / FOLDER_LIST), list(self.path.glob("*"))
+        if files and not (self.path / "config.json").exists():
+            raise DataError(f"{self.path} holds other things than a model; choose a new folder")
+        ours = "config.json" in written.entries and all(written.is_free(self.path / name) for name in written.entries)
+        if files and not (ours or self.overwrite):
+            raise DataError(
+                f"{self.path} holds a model that is not as pfrpn wrote it, so it is kept; "
+                "choose another name, or pass --overwrite"
+            )
+
+    @contextmanager
+    def claimed(self) -> Iterator["OutputDirectory"]:
+        """Refuse now, before any long work, or else hold the name until the block ends."""
+        with only_run(self._aside.with_suffix(".lock"), self.path):
+            self._settle()
+            self.check()
+            yield self
+
+    @contextmanager
+    def creating(self) -> Iterator[Path]:
+        try:
+            with atomic(self.path) as draft:
+                yield draft
+                entries = [Entry(file.name, digests=[file_digest(file)]) for file in sorted(draft.iterdir())]
+                (draft / FOLDER_LIST).write_text("\n".join(json.dumps(vars(one)) for one in entries), encoding="ascii")
+                self.check()
+                if self.path.exists():
+                    self.path.rename(self._aside)
+        finally:
+            self._settle()
+
+    def _settle(self) -> None:
+        """Finish a replacement, or take back one that was cut short."""
+        if self._aside.exists() and not self.path.exists():
+            self._aside.rename(self.path)
+        elif self._aside.exists():
+            earlier = WrittenFiles(self._aside / FOLDER_LIST).entries
+            for file in self._aside.iterdir():
+                if file.name not in earlier and not os.path.lexists(self.path / file.name):
+                    file.rename(self.path / file.name)
+            shutil.rmtree(self._aside)

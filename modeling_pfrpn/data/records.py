@@ -8,6 +8,9 @@ from ..boxes.checks import checked_boxes
 from ..common.errors import DataError
 from ..images.reading import ImageError, LoadedImage, image_size, load_image
 
+NOT_THIS = "__background__"
+"""The class of a negative example."""
+
 
 @dataclass
 class Record:
@@ -28,10 +31,25 @@ class Record:
     # COCO run-length masks over the whole image, at any resolution; None where a box has none.
     masks: list[dict[str, Any] | None] = field(default_factory=list)
     areas: list[float | None] = field(default_factory=list)
+    # Whether every object has its box, where the source says.
+    complete: bool | None = None
+    # Boxes, written like the others, of things that are not wanted.
+    negatives: Any = ()
 
     @property
     def name(self) -> str:
         return f"{self.origin}: image {self.id}"
+
+    def with_negatives(self) -> "Record":
+        """This record, not yet checked, with its negatives among its boxes as the class `NOT_THIS`."""
+        if not len(self.negatives):
+            return self
+        usual = {"labels": NOT_THIS, "crowd": False, "model_labelled": False, "confidence": 1.0, "areas": None}
+        lists: dict[str, Any] = {
+            name: (getattr(self, name) or [value] * len(self.boxes)) + [value] * len(self.negatives)
+            for name, value in usual.items()
+        }
+        return replace(self, boxes=[*self.boxes, *self.negatives], negatives=(), **lists)
 
     def open(self, needed_side: int | None = None) -> tuple[LoadedImage, "Record"]:
         """The image, and this record with checked corner boxes in the upright original's pixels."""

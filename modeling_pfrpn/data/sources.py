@@ -18,7 +18,7 @@ from ..common.settings import validated
 from .description import Format, SourceDescription
 from .readers.choice import find_format, read_annotations
 from .readers.hub import declared_classes, parquet_files, stream_records
-from .readers.listing import Listing
+from .readers.listing import PROJECT_FILE, Listing
 from .records import Annotations, Record
 
 
@@ -30,7 +30,8 @@ class Source(SourceDescription):
     def _listing(self) -> Listing:
         if not Path(self.path).exists():
             raise DataError(f"{self.path}: no such file or folder")
-        return Listing(Path(self.path))
+        project = Path(self.path, PROJECT_FILE)
+        return Listing(project if self.format == "auto" and os.path.isfile(project) else Path(self.path))
 
     @cached_property
     def resolved_format(self) -> Format:
@@ -76,9 +77,7 @@ class Source(SourceDescription):
         """
         if self.resolved_format == "hub":
             return fingerprint([[_sample(file), self._label_digest(file)] for file in parquet_files(self)])
-        return fingerprint(
-            [vars(record) | {"origin": None, "image": _sample(record.image)} for record in self.records()]
-        )
+        return fingerprint([_stated(record) for record in self.records()])
 
     def _label_digest(self, file: Path) -> int:
         digest = 0
@@ -89,11 +88,21 @@ class Source(SourceDescription):
         return digest
 
 
+def _stated(record: Record) -> dict[str, Any]:
+    """Runs store a digest of this, so fields that most sources lack count only where they are given."""
+    fields = vars(record) | {"origin": None, "image": _sample(record.image)}
+    return {
+        name: value
+        for name, value in fields.items()
+        if name not in ("complete", "negatives") or value not in (None, ())
+    }
+
+
 def _sample(image: Any) -> tuple[int, int] | None:
     """A file's size, and a checksum of its middle."""
     if isinstance(image, bytes):
         return len(image), zlib.crc32(image)
-    if not os.path.isfile(image):
+    if not isinstance(image, str | os.PathLike) or not os.path.isfile(image):
         return None
     with open(image, "rb") as file:
         size = file.seek(0, os.SEEK_END)

@@ -1,6 +1,6 @@
 """Running a pipeline over a labelled source and scoring it."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from typing import Any
 
@@ -39,6 +39,11 @@ def as_reference(record: Record, classes: Collection[str] | None = None) -> dict
     }
 
 
+def _finished(source: Source) -> Iterator[Record]:
+    """An image that is said to be partly labelled would make right boxes count as false."""
+    return (record for record in source.records() if record.complete is not False)
+
+
 def _entries(source: Source, pairs: list[tuple[Detections, dict[str, Any]]]) -> Entries:
     if not any(reference["boxes"] for _, reference in pairs):
         raise DataError(f"{source.path}: no labelled boxes to score against")
@@ -54,7 +59,7 @@ def predict_source(
     needed_side: int | None = None,
 ) -> Entries:
     """`predict` gives the pipelines' results. They come in the source's order, whatever the number of processes."""
-    share, rows = processes.share(enumerate(source.records()), source.path), []
+    share, rows = processes.share(enumerate(_finished(source)), source.path), []
     for batch in prefetched(lambda entry: entry[1].open(needed_side), share, batch_size, min(batch_size, 8)):
         opened = [future.result() for _, future in batch]
         results = predict([image for image, _ in opened])
@@ -65,20 +70,23 @@ def predict_source(
 
 
 def score_source(source: Source, pipeline: ImagePipeline, processes: Processes, batch_size: int = 1) -> dict[str, Any]:
-    """Recall for a proposal pipeline; precision and quality on its support set's classes for a few-shot one."""
+    """Recall for a proposal pipeline; precision and quality on its classes for any other."""
     run = partial(predict_source, source, processes=processes, batch_size=batch_size, needed_side=pipeline.usual_side)
     if isinstance(pipeline, ObjectProposalPipeline):
         return ProposalRecall().compute(**run(partial(pipeline, top_k=RECALL_AT[-1], batch_size=batch_size)))
     predict = partial(pipeline, threshold=0.0, batch_size=batch_size)
-    entries = run(predict, classes=pipeline.support.classes)
+    return label_scores(run(predict, classes=pipeline.classes), pipeline.default_threshold)
+
+
+def label_scores(entries: Entries, threshold: float) -> dict[str, Any]:
     precision = DetectionPrecision().compute(**entries)
-    quality = LabelQuality().compute(**entries, threshold=pipeline.default_threshold)
+    quality = LabelQuality().compute(**entries, threshold=threshold)
     classes = {name: precision["classes"].get(name, {}) | own for name, own in quality["classes"].items()}
     return precision | quality | {"classes": classes}
 
 
 def score_file(source: Source, saved: SavedPredictions) -> dict[str, Any]:
     """The recall of boxes that were found before."""
-    records = (record.checked() for record in source.records())
+    records = (record.checked() for record in _finished(source))
     pairs = [(saved(record.image, record.size_wh or (0, 0), record.id), as_reference(record)) for record in records]
     return ProposalRecall().compute(**_entries(source, pairs))

@@ -1,23 +1,21 @@
 """A few labelled examples, read and checked."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ..boxes.detections import CORNERS
 from ..common.errors import DataError
 from ..data.readers.coco import lists_as_records
-from ..data.records import Annotations, Record, numbered
+from ..data.records import NOT_THIS, Annotations, Record, numbered
 from ..data.sources import Source
-from .support import NOT_THIS, ExampleImage, SupportSet
+from .support import ExampleImage, SupportSet
 
 
 @dataclass
 class Examples(Annotations):
-    """Checked records, and which are complete. `class_ids` also has the declared classes that have no example."""
-
-    complete: list[bool] = field(default_factory=list)
+    """Checked records. `class_ids` also has the declared classes that have no example."""
 
     @property
     def files(self) -> list[Path]:
@@ -35,6 +33,8 @@ def is_saved_set(examples: Any) -> bool:
 
 
 def _from_python(number: int, example: Any) -> Record:
+    if isinstance(example, Record):
+        return example
     try:
         boxes, negatives = (
             [[box[key] for key in CORNERS] if isinstance(box, Mapping) else list(box) for box in example.get(name, ())]
@@ -48,7 +48,8 @@ def _from_python(number: int, example: Any) -> Record:
         raise DataError(f"example {number} needs an 'image', corner 'boxes' and their 'labels': {error}") from error
     if isinstance(names, str) or len(labels) != len(boxes):
         raise DataError(f"example {number} needs a list with one label for each of its {len(boxes)} boxes")
-    return Record(str(number), image, "examples", boxes + negatives, labels + [NOT_THIS] * len(negatives))
+    complete = bool(example.get("complete")) or None
+    return Record(str(number), image, "examples", boxes, labels, complete=complete, negatives=negatives)
 
 
 def _is_one_example(examples: Mapping[str, Any]) -> bool:
@@ -57,10 +58,10 @@ def _is_one_example(examples: Mapping[str, Any]) -> bool:
 
 
 def read_examples(
-    examples: str | Path | Source | Mapping[str, Any] | Iterable[Mapping[str, Any]], complete: bool = False
+    examples: str | Path | Source | Mapping[str, Any] | Iterable[Mapping[str, Any] | Record], complete: bool = False
 ) -> Examples:
-    """Every problem names its entry. With `complete`, all that has no box in any of the images is background."""
-    origin, listed = "examples", list[Mapping[str, Any]]()
+    """Every problem names its entry. With `complete`, all that has no box is background, unless an image says not."""
+    origin = "examples"
     if isinstance(examples, str | Path | Source):
         source = examples if isinstance(examples, Source) else Source(str(examples))
         given, origin = Annotations(list(source.records()), source.class_ids), source.path
@@ -69,16 +70,18 @@ def read_examples(
     else:
         listed = [examples] if isinstance(examples, Mapping) else list(examples)
         given = Annotations([_from_python(number, example) for number, example in enumerate(listed, 1)])
-    records = [record.checked() for record in given.records]
+    records = [
+        replace(one.with_negatives().checked(), complete=complete if one.complete is None else one.complete)
+        for one in given.records
+    ]
     for record in records:
         for index, (left, top, right, bottom) in enumerate(record.boxes):
             if right <= left or bottom <= top:
                 raise DataError(f"{record.name}: box {index + 1} ('{record.labels[index]}') has no area")
     labels = [name for record in records for name, crowd in zip(record.labels, record.crowd, strict=True) if not crowd]
-    completes = [complete or bool(example.get("complete")) for example in listed] or [complete] * len(records)
-    if not labels and not any(completes):
+    if not labels and not any(record.complete for record in records):
         raise DataError(f"{origin}: no example boxes")
-    return Examples(records, numbered(given.class_ids, (name for name in labels if name != NOT_THIS)), completes)
+    return Examples(records, numbered(given.class_ids, (name for name in labels if name != NOT_THIS)))
 
 
 def _as_set(given: Any, complete: bool) -> SupportSet:
@@ -88,8 +91,7 @@ def _as_set(given: Any, complete: bool) -> SupportSet:
             raise DataError("a support set says itself which of its images are complete: give it as the support")
         return given if isinstance(given, SupportSet) else SupportSet.load(given)
     examples = given if isinstance(given, Examples) else read_examples(given, complete)
-    pairs = zip(examples.records, examples.complete, strict=True)
-    images = [ExampleImage.of(record, whole) for record, whole in pairs if whole or not all(record.crowd)]
+    images = [ExampleImage.of(record) for record in examples.records if record.complete or not all(record.crowd)]
     return SupportSet(images, examples.class_ids)
 
 

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from cachetools import LRUCache
 
 from ..boxes.detections import Detections, Result
-from ..boxes.masks import encode_mask, full_mask
+from ..boxes.masks import masked_results
 from ..common.errors import DataError
 from ..data.predictions import SavedPredictions
 from ..images.reading import LoadedImage
@@ -15,6 +16,7 @@ from ..proposal.image_pipeline import ImagePipeline
 from ..proposal.pipeline_pfrpn import ObjectProposalPipeline
 from .examples import read_support
 from .learned.finder import LearnedFinder
+from .learned.viewer import VIEWS_KEPT
 from .method import Method, for_bare_examples, load_method
 from .networks import Networks
 from .prototypes.finder import PrototypeFinder
@@ -57,6 +59,8 @@ class FewShotPipeline(ImagePipeline):
         labelled: Any = None,
         **kwargs: Any,
     ) -> None:
+        if model.config.is_detector:
+            raise DataError("this model is a detector with classes of its own, and takes no examples")
         super().__init__(model, **kwargs)
         self.method = method = load_method(method, segmenter=segmenter, encoder=encoder, refinement=refinement)
         self.proposer = ObjectProposalPipeline(model, backend, image_processor=self.image_processor, device=self.device)
@@ -79,9 +83,22 @@ class FewShotPipeline(ImagePipeline):
         self._support = None if examples is None else self.encode_support(examples)
 
     @property
+    def classes(self) -> list[str]:
+        return self.support.classes
+
+    @property
     def default_threshold(self) -> float:
         """That of the method which `support` is used with."""
         return self._prepared(self.support)[0].method.threshold
+
+    @property
+    def tile_size(self) -> int | None:
+        return self._forward_params.get("tile_size")
+
+    def keep_features(self, views: int) -> None:
+        """For a caller who adds examples one by one and searches the same images: keep so many passes, 4 MB each."""
+        if isinstance(self._finder, LearnedFinder):
+            self._finder.viewer.recent, self._finder.viewer.false_boxes = LRUCache(views), LRUCache(VIEWS_KEPT)
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
         examples, labelled = options.get("support"), options.pop("labelled", None)
@@ -134,18 +151,11 @@ class FewShotPipeline(ImagePipeline):
             given = self.precomputed(image.path, image.size_wh, image.id) if self.precomputed else None
             found = replace(finder.find(matcher, image, given, tile_size, threshold), classes=classes)
             found = found[found.labels < len(classes)].best(None, finder.method.duplicate_iou)
-            # Any threshold asks for labels, and a label has one name.
-            found = found if threshold else found.with_second_names()
-            found = found[(found.scores >= threshold) & (found.scores > 0)].best(top_k)
+            found = found.as_labels(threshold, top_k)
             if masks and len(found) and found.mask_logits is None:
                 found = with_masks(self.networks.segmenter, image, found)
             outputs.append((found, image.size_wh))
         return outputs
 
     def postprocess(self, output: tuple[Detections, tuple[int, int]], masks: bool | str = False) -> list[Result]:
-        found, size_wh = output
-        results, make = found.to_results(), encode_mask if masks == "rle" else full_mask
-        if masks and found.mask_logits is not None and found.windows is not None:
-            for result, logits, window in zip(results, found.mask_logits, found.windows.tolist(), strict=True):
-                result["mask"] = make(logits, size_wh, window)
-        return results
+        return masked_results(*output, masks)

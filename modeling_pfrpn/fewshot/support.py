@@ -17,12 +17,10 @@ from torch import Tensor
 
 from ..common.errors import DataError
 from ..common.files import atomic
-from ..data.records import Record, numbered
+from ..data.records import NOT_THIS, Record, numbered
 from ..images.reading import load_image
 
 FORMAT_VERSION = 2
-NOT_THIS = "__background__"
-"""The class of a negative example."""
 LEAST_SIDE, LEAST_BOX = 1024, 128
 """An image is reduced only while its sides, and its boxes', keep so many pixels."""
 _HEADER = "pfrpn_support_set"
@@ -55,7 +53,7 @@ class ExampleImage:
     complete: bool
 
     @classmethod
-    def of(cls, record: Record, complete: bool) -> "ExampleImage":
+    def of(cls, record: Record) -> "ExampleImage":
         image, record = record.open()
         on_disk = image.path is not None and Path(image.path).is_file()
         corners = torch.tensor(record.boxes, dtype=torch.float32).view(-1, 4)
@@ -65,7 +63,7 @@ class ExampleImage:
         boxes = corners / torch.tensor(image.size_wh * 2)
         labels = [label for label, many in zip(record.labels, record.crowd, strict=True) if not many]
         file = Path(str(image.path)).read_bytes() if on_disk else _png(image.rgb)
-        return cls(file, image.size_wh, (width, height), boxes[~crowd], labels, boxes[crowd], complete)
+        return cls(file, image.size_wh, (width, height), boxes[~crowd], labels, boxes[crowd], bool(record.complete))
 
     @property
     def wanted(self) -> Tensor:

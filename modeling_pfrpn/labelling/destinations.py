@@ -11,11 +11,12 @@ from typing import Any
 from ..common.errors import DataError
 from ..common.files import relative_path
 from ..common.written import FOLDER_LIST, OutputFile, WrittenFiles
-from ..fewshot.support import NOT_THIS
+from ..data.records import NOT_THIS
 from .outputs.folders import Crops, Drawings, OutputFolder, Subject, subjects_of
 from .outputs.spreadsheets import count_lines, object_lines, write_csv
 from .outputs.tables import Row, write_coco, write_lines
 from .outputs.yolo_folder import YoloFolder
+from .review import review_lines
 
 
 @dataclass
@@ -34,6 +35,7 @@ class Destinations:
     crops: Path | None = None
     drawings: Path | None = None
     counts: Path | None = None
+    review: Path | None = None
     masks: bool = False
     overwrite: bool = False
     val_share: float | None = None
@@ -55,11 +57,13 @@ class Destinations:
         """Refuse what no run may do."""
         if self.table and self.table.suffix.lower() not in (".json", ".jsonl", ".csv"):
             raise DataError(f"{self.table}: the output's name must end in .json (COCO), .jsonl or .csv")
-        if self.counts and self.counts.suffix.lower() != ".csv":
-            raise DataError(f"{self.counts}: the name for the counts must end in .csv")
-        if self.counts and self.table and self.counts.resolve() == self.table.resolve():
-            raise DataError(f"{self.counts} cannot hold both the objects and the counts")
-        for file in filter(None, (self.table, self.counts)):
+        named = {"objects": self.table, "counts": self.counts, "review": self.review}
+        holds: dict[Path, str] = {}
+        for kind, file in ((kind, file) for kind, file in named.items() if file):
+            if kind != "objects" and file.suffix.lower() != ".csv":
+                raise DataError(f"{file}: the name for the {kind} must end in .csv")
+            if (other := holds.setdefault(file.resolve(), kind)) != kind:
+                raise DataError(f"{file} cannot hold both the {other} and the {kind}")
             refuse_as_input(file, inputs)
         if self.val_share and not self.yolo:
             raise DataError("--val-share needs --yolo")
@@ -74,9 +78,9 @@ class Destinations:
     def claimed(self, images: dict[str, Path]) -> Iterator["Writer"]:
         """Hold every output for this run. What cannot be written is refused here, and what is kept is named."""
         with ExitStack() as held:
-            table, counts = (
+            table, counts, review = (
                 held.enter_context(OutputFile(file, self.overwrite).claimed()) if file else None
-                for file in (self.table, self.counts)
+                for file in (self.table, self.counts, self.review)
             )
             lists = {
                 place: held.enter_context(WrittenFiles(root / FOLDER_LIST).locked(root))
@@ -92,7 +96,7 @@ class Destinations:
                     drawings := Drawings(lists[self.drawings.resolve()], classes * self.named, self.overwrite)
                 )
                 drawings.threshold = self.drawn_from
-            writer = Writer(self, table, counts, folders, subjects_of(images) if folders else {})
+            writer = Writer(self, table, counts, review, folders, subjects_of(images) if folders else {})
             for subject in writer.subjects.values():
                 for folder in folders:
                     folder.check(subject)
@@ -105,6 +109,7 @@ class Writer:
     destinations: Destinations
     table: OutputFile | None
     counts: OutputFile | None
+    review: OutputFile | None
     folders: list[OutputFolder]
     subjects: dict[str, Subject]
     kept: set[Path] = field(default_factory=set)
@@ -122,6 +127,9 @@ class Writer:
         if self.counts:
             with self.counts.creating() as draft:
                 write_csv(draft, count_lines(rows(), destinations.classes))
+        if self.review:
+            with self.review.creating() as draft:
+                write_csv(draft, review_lines(rows()))
         if self.table and self.table.path.suffix.lower() == ".csv":
             with self.table.creating() as draft:
                 write_csv(draft, object_lines(destinations.shortened(rows()), destinations.masks))

@@ -31,6 +31,8 @@ class Finder:
     settings: Any
     needed_side: int | None
     batch_size: int
+    # From an image's results to the fields of its row.
+    fields: Callable[[list[Result]], dict[str, Any]] | None = None
 
 
 def list_inputs(paths: Sequence[Path]) -> tuple[Path, dict[str, Path]]:
@@ -70,7 +72,12 @@ def label_files(root: Path, images: dict[str, Path], destinations: Destinations,
     `load` is called once the outputs are known to be free.
     """
     records, place = [Record(name, path, "") for name, path in images.items()], destinations.table
-    place = place or destinations.counts or next((root / "pfrpn" for root in destinations.roots), None)
+    place = (
+        place
+        or destinations.counts
+        or destinations.review
+        or next((root / "pfrpn" for root in destinations.roots), None)
+    )
     with nullcontext() if Processes.join().rank else destinations.claimed(images) as writer:
         finder = load()
         with Job(place, finder.settings) as job:
@@ -78,7 +85,8 @@ def label_files(root: Path, images: dict[str, Path], destinations: Destinations,
 
             def work(batch: list[tuple[LoadedImage, Record]]) -> list[Row]:
                 rows = [
-                    {"file_name": record.id, "width": image.size_wh[0], "height": image.size_wh[1], "objects": objects}
+                    {"file_name": record.id, "width": image.size_wh[0], "height": image.size_wh[1]}
+                    | (finder.fields(objects) if finder.fields else {"objects": objects})
                     for (image, record), objects in zip(batch, finder.find([image for image, _ in batch]), strict=True)
                 ]
                 write_lines(sys.stdout, rows if live else ())

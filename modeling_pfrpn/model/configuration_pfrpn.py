@@ -102,6 +102,13 @@ class PFRPNConfig(PreTrainedConfig):
     background_weight: float = 1.0
     anchored_queries: bool = True
 
+    # A detector has the classes of `id2label`, and the fields of `detector.passes.Scale` here. A proposer has None.
+    scale: Any = None
+    # The id that the labels which a detector learnt from gave each class, also those with no box.
+    class_ids: Any = None
+    # Whether a detector looks again, close up, at the boxes whose names it is unsure of.
+    reads_crops: bool = False
+
     # The image processor's settings, so that saving the model alone still gives a complete repository.
     preprocessing: Any = None
     # What the model card says of the data, the settings and the measured recall.
@@ -112,7 +119,8 @@ class PFRPNConfig(PreTrainedConfig):
     def __post_init__(self, **kwargs: Any) -> None:
         self.prompt_groups, self.prompt_positions = list(self.prompt_groups), list(self.prompt_positions)
         self.check()
-        self.id2label = {0: "object"}
+        if not self.is_detector:
+            self.id2label = {0: "object"}
         if not __name__.startswith("transformers_modules."):
             # Installed, the package brings the pipeline; this entry would make `pipeline` ask to run remote code.
             kwargs.pop("custom_pipelines", None)
@@ -140,12 +148,20 @@ class PFRPNConfig(PreTrainedConfig):
             raise ValueError(f"formulation must be 'release' or 'paper', not {self.formulation!r}")
         if self.dense and self.formulation != "paper":
             raise ValueError("a dense model needs formulation='paper'")
-        if self.detail and not self.dense:
-            raise ValueError("detail needs a dense model")
+        if (self.detail or self.is_detector) and not self.dense:
+            raise ValueError(f"{'detail' if self.detail else 'a detector'} needs a dense model")
         if not 1 <= self.router_top_k <= self.num_feature_levels:
             raise ValueError(f"router_top_k must be from 1 to {self.num_feature_levels}, not {self.router_top_k}")
         if not 0 <= self.object_token_index < len(self.prompt_groups) == len(self.prompt_positions):
             raise ValueError("prompt_groups and prompt_positions need one entry a token, also for object_token_index")
+
+    @property
+    def is_detector(self) -> bool:
+        return self.scale is not None
+
+    @property
+    def classes(self) -> list[str]:
+        return [self.id2label[number] for number in range(len(self.id2label))]
 
     @property
     def design(self) -> str:

@@ -1,6 +1,5 @@
 """Images and annotations in, boxes in the images' own pixels out."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,9 +15,16 @@ from ..boxes.detections import Detections, check_threshold
 from ..boxes.ops import cxcywh_to_xyxy, xyxy_to_cxcywh
 from ..images.pixels import pad_batch, resized_pixels
 from ..images.reading import load_image
-from .dense.neck import CELL
+from .dense.neck import whole_cells
 
-SETTINGS = {"size": dict, "antialias": bool, "duplicate_iou": float | None, "alternatives": bool, "looks_closer": bool}
+SETTINGS = {
+    "size": dict,
+    "antialias": bool,
+    "duplicate_iou": float | None,
+    "alternatives": bool,
+    "looks_closer": bool,
+    "for_detector": bool,
+}
 RAW_PROPOSALS = 100
 RELEASE_SIZE = {"shortest_edge": 800, "longest_edge": 1333}
 
@@ -51,6 +57,7 @@ class PFRPNImageProcessor(BaseImageProcessor):
             which a box's score starts to fall. None keeps the model's scores.
         alternatives: Whether raw proposals also have looser and tighter boxes, if the model estimates its errors.
         looks_closer: Whether the pipelines run tiles on their own where an image is long or its objects are small.
+        for_detector: Whether the model has classes. It is then given the `images` too, and chooses its own passes.
     """
 
     model_input_names = ["pixel_values", "pixel_mask"]
@@ -62,6 +69,7 @@ class PFRPNImageProcessor(BaseImageProcessor):
         duplicate_iou: float | None = None,
         alternatives: bool = False,
         looks_closer: bool = False,
+        for_detector: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -72,6 +80,7 @@ class PFRPNImageProcessor(BaseImageProcessor):
         self.duplicate_iou = duplicate_iou
         self.alternatives = alternatives
         self.looks_closer = looks_closer
+        self.for_detector = for_detector
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"auto_map": {"AutoImageProcessor": "image_processing_pfrpn.PFRPNImageProcessor"}}
@@ -96,10 +105,8 @@ class PFRPNImageProcessor(BaseImageProcessor):
         if "height" in self.size:
             return self.size["height"], self.size["width"]
         if self.in_whole_cells:
-            cells = self.size["max_pixels"] // CELL**2
-            short = max(2, round(math.sqrt(cells * min(size_wh) / max(size_wh))))
-            sides = sorted([short * CELL, cells // short * CELL], reverse=size_wh[1] > size_wh[0])
-            return sides[0], sides[1]
+            height, width = whole_cells(torch.tensor(size_wh), torch.tensor(self.size["max_pixels"])).tolist()
+            return int(height), int(width)
         scale = min(self.size["longest_edge"] / max(size_wh), self.size["shortest_edge"] / min(size_wh))
         # A sliver is widened until every level of the pyramid has a cell.
         return max(int(size_wh[1] * scale), 32), max(int(size_wh[0] * scale), 32)
@@ -108,7 +115,8 @@ class PFRPNImageProcessor(BaseImageProcessor):
         """`pixel_values` and `pixel_mask`, and `labels` if there are annotations.
 
         Annotations are COCO's, as for Transformers' detectors: a dict an image, with `annotations`, a list of
-        dicts whose `bbox` is (x, y, width, height) in pixels. Crowd boxes are not taught as objects.
+        dicts whose `bbox` is (x, y, width, height) in pixels. Crowd boxes are not taught as objects. A detector
+        also reads each `category_id`, the class's number in its `id2label`.
         """
         if return_tensors != "pt":
             raise ValueError("PF-RPN's image processor returns PyTorch tensors only")
@@ -119,9 +127,11 @@ class PFRPNImageProcessor(BaseImageProcessor):
         if annotations is not None:
             annotations = [annotations] if isinstance(annotations, dict) else annotations
             batch["labels"] = [
-                _labels(entry, one.size_wh, number)
+                _labels(entry, one.size_wh, number, self.for_detector)
                 for number, (entry, one) in enumerate(zip(annotations, images, strict=True), 1)
             ]
+        elif self.for_detector:
+            batch["images"] = images
         return batch
 
     def post_process_object_detection(
@@ -139,7 +149,12 @@ class PFRPNImageProcessor(BaseImageProcessor):
         for image in range(len(outputs["scores"])):
             size_hw = (1, 1) if target_sizes is None else torch.as_tensor(target_sizes[image]).tolist()
             size_wh, limits = (size_hw[1], size_hw[0]), Limits.of(top_k, threshold)
-            found = self.finished(self.detections(outputs, image, size_wh, limits), size_wh, limits)
+            if self.for_detector:
+                boxes = cxcywh_to_xyxy(outputs["pred_boxes"][image].detach().float().cpu()).clamp(0, 1)
+                scores = outputs["logits"][image].detach().float().cpu().sigmoid()
+                found = Detections.named(boxes * torch.tensor(size_wh * 2), scores).as_labels(threshold, top_k)
+            else:
+                found = self.finished(self.detections(outputs, image, size_wh, limits), size_wh, limits)
             results.append({"scores": found.scores, "labels": found.labels, "boxes": found.boxes})
         return results
 
@@ -158,20 +173,23 @@ class PFRPNImageProcessor(BaseImageProcessor):
         return found[found.scores >= limits.threshold].best(limits.top_k, None, limits.all_from)
 
 
-def _labels(entry: dict[str, Any], size_wh: tuple[int, int], number: int) -> dict[str, Tensor]:
+def _labels(entry: dict[str, Any], size_wh: tuple[int, int], number: int, named: bool) -> dict[str, Tensor]:
     objects = entry["annotations"]
     boxes = checked_boxes([list(item["bbox"]) for item in objects], size_wh, f"image {number} of the batch", "xywh")
     crowd = torch.tensor([bool(item.get("iscrowd")) for item in objects], dtype=torch.bool)
-    return make_labels(torch.tensor(boxes, dtype=torch.float32) / torch.tensor(size_wh * 2), (~crowd).float())
+    if named and not all("category_id" in item for item in objects):
+        raise ValueError(f"image {number} of the batch: a detector needs a category_id for each box")
+    classes = torch.tensor([item["category_id"] if named else 0 for item in objects], dtype=torch.long)
+    return make_labels(torch.tensor(boxes, dtype=torch.float32) / torch.tensor(size_wh * 2), (~crowd).float(), classes)
 
 
-def make_labels(boxes_xyxy: Tensor, weights: Tensor) -> dict[str, Tensor]:
+def make_labels(boxes_xyxy: Tensor, weights: Tensor, classes: Tensor | None = None) -> dict[str, Tensor]:
     """One image's `labels` from corner boxes as fractions. A box of weight zero is a region to ignore."""
     boxes = xyxy_to_cxcywh(boxes_xyxy.clamp(0, 1))
     taught = (weights > 0) & (boxes[:, 2:] > 0).all(1)
     return {
         "boxes": boxes[taught],
-        "class_labels": torch.zeros(int(taught.sum()), dtype=torch.long),
+        "class_labels": (torch.zeros_like(weights, dtype=torch.long) if classes is None else classes)[taught],
         "weights": weights[taught],
         "ignored_boxes": boxes[weights == 0],
         "box_count": taught.sum()[None],

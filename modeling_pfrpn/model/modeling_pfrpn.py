@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,6 +19,9 @@ from ..common.hub import from_cache_first, no_progress_bars
 from .configuration_pfrpn import PFRPNConfig
 from .dense.head import DenseDesign, DetailDesign
 from .design import Design
+from .detector.classifier import Classifier
+from .detector.description import Seen
+from .detector.search import as_batch, search
 from .dino.head import DinoDesign
 from .dino.release import ReleaseDesign
 from .parts.kernels import fast_kernels
@@ -62,6 +66,9 @@ class PFRPNOutput(ModelOutput):
         box_errors: (batch, query, 4), where the design estimates it: how far a person's left, top, right and bottom
             are expected to lie from the box's, as shares of its width and height.
         backbone_features: The backbone's feature maps, with `output_backbone_features=True`.
+
+    A detector that is given no labels returns only `pred_boxes`, `logits` and `scores`, with each object once and
+    padding that scores zero. Its logits are (batch, box, class), and their sigmoids are the classes' scores.
     """
 
     loss: Tensor | None = None
@@ -79,7 +86,7 @@ class PFRPNOutput(ModelOutput):
 
 
 class PFRPNForObjectDetection(stock.GroundingDinoPreTrainedModel):
-    """Proposes the objects in an image with no prompt."""
+    """Proposes the objects in an image with no prompt or, with classes, detects those."""
 
     config: PFRPNConfig
     config_class = PFRPNConfig
@@ -111,6 +118,7 @@ class PFRPNForObjectDetection(stock.GroundingDinoPreTrainedModel):
         self.decoder = design.decoder(config)
         for name, module in design.query_embeddings().items():
             self.add_module(name, module)
+        self.classifier = Classifier(config, self.backbone.channels[-1]) if config.is_detector else None
         self.post_init()
         if not config.stores_backbone:
             self._keys_to_ignore_on_load_missing = {r"^backbone\."}
@@ -187,9 +195,10 @@ class PFRPNForObjectDetection(stock.GroundingDinoPreTrainedModel):
         return push(self, repo_id, **options)
 
     def train(self, mode: bool = True) -> Any:
-        """Forget what training makes untrue: the measured recall, and that the backbone is the stock one."""
+        """Forget what training makes untrue: what was measured, and that the backbone is the stock one."""
         if mode and self.config.training_summary:
             self.config.training_summary.pop("recall", None)
+            self.config.training_summary.pop("quality", None)
         if mode and any(parameter.requires_grad for parameter in self.backbone.parameters()):
             self.loaded_backbone = None
         return super().train(mode)
@@ -207,6 +216,7 @@ class PFRPNForObjectDetection(stock.GroundingDinoPreTrainedModel):
         backbone_features: tuple[Tensor, ...] | None = None,
         output_backbone_features: bool = False,
         return_dict: bool | None = None,
+        images: Sequence[Any] | None = None,
     ) -> PFRPNOutput | tuple[Any, ...]:
         """Run the model, and compute the loss if there are `labels`.
 
@@ -216,7 +226,40 @@ class PFRPNForObjectDetection(stock.GroundingDinoPreTrainedModel):
             labels: A dict an image with `boxes`, (n, 4) as (cx, cy, w, h) fractions. A dense model also reads
                 `weights` in (0, 1], how sure each box is, and `ignored_boxes`, regions that are not background.
             backbone_features: What `extract_features` gave for these pixels, to save running a frozen backbone.
+            images: What a detector's processor adds, so that the model can look closer than `pixel_values` allow.
+                Without them it makes one pass.
         """
+        if self.classifier is None or labels is not None:
+            output = self.propose(pixel_values, pixel_mask, labels, backbone_features, output_backbone_features)
+        elif images is None:
+            features = backbone_features or self.extract_features(pixel_values)
+            output = PFRPNOutput(**as_batch(self.find(pixel_values, features, pixel_mask)))
+        else:
+            # Transformers' pipelines make a batch's list from each image's own.
+            output = PFRPNOutput(**as_batch([search(self, one[0] if isinstance(one, list) else one) for one in images]))
+        return output.to_tuple() if return_dict is False else output
+
+    def find(
+        self, pixel_values: Tensor, features: tuple[Tensor, ...], pixel_mask: Tensor | None = None
+    ) -> list[Tensor]:
+        """A detector's finds in one pass. For each image, rows of corners as fractions and a score a class."""
+        proposed = self.propose(pixel_values, pixel_mask, backbone_features=features)
+        assert self.classifier is not None and proposed.pred_boxes is not None and proposed.scores is not None
+        with fast_kernels(pixel_values):
+            return [
+                self.classifier(Seen.of(pixel_values, features, pixel_mask, row), boxes, scores, self.backbone)
+                for row, (boxes, scores) in enumerate(zip(proposed.pred_boxes, proposed.scores, strict=True))
+            ]
+
+    def propose(
+        self,
+        pixel_values: Tensor,
+        pixel_mask: Tensor | None = None,
+        labels: Labels | None = None,
+        backbone_features: tuple[Tensor, ...] | None = None,
+        output_backbone_features: bool = False,
+    ) -> PFRPNOutput:
+        """`forward` without the classes, but for their loss."""
         if labels is not None and not _are_whole(labels, len(pixel_values)):
             raise ValueError(CUT_BOXES)
         features, dtype = backbone_features or self.extract_features(pixel_values), self.embedding.dtype
@@ -237,8 +280,11 @@ class PFRPNForObjectDetection(stock.GroundingDinoPreTrainedModel):
                 if prompt.router_logits is not None:
                     balance = self.design.router_loss(prompt.router_logits.float(), labels, levels)
                     losses["loss_router"] = self.config.router_loss_coefficient * balance
+                if self.classifier is not None:
+                    seen = [Seen.of(pixel_values, features, pixel_mask, row) for row in range(len(labels))]
+                    losses["loss_name"] = self.classifier.loss(seen, labels, self.backbone)
         last = decoded.layers[-1]
-        output = PFRPNOutput(
+        return PFRPNOutput(
             loss=torch.stack(list(losses.values())).sum() if losses else None,
             loss_dict=losses,
             logits=last.logits,
@@ -252,7 +298,6 @@ class PFRPNForObjectDetection(stock.GroundingDinoPreTrainedModel):
             box_errors=decoded.box_errors,
             backbone_features=features if output_backbone_features else None,
         )
-        return output.to_tuple() if return_dict is False else output
 
     def _image_aware_prompt(self, levels: Levels) -> Prompt:
         """The learnable embedding, through the Sparse Image-Aware Adapter and then the Cascade Self-Prompt."""

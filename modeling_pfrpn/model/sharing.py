@@ -88,6 +88,11 @@ def push(
         owner.save_pretrained(folder, repo_id=repo_id, **options)
         commit = api.upload_folder(repo_id=repo_id, folder_path=folder, **upload)
     if tags:
-        tags = ["pfrpn", "object-proposal", *([tags] if isinstance(tags, str) else tags)]
+        config = getattr(owner, "model", owner).config
+        tags = [
+            "pfrpn",
+            "object-detection" if config.is_detector else "object-proposal",
+            *([tags] if isinstance(tags, str) else tags),
+        ]
         metadata_update(repo_id, {"tags": tags}, overwrite=True, token=token, revision=upload.get("revision"))
     return commit

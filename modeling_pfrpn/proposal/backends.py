@@ -33,7 +33,7 @@ class Inference(nn.Module):
         self.model = model
 
     def forward(self, pixel_values: Tensor, features: tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]:
-        output = self.model(pixel_values, backbone_features=features, output_backbone_features=True)
+        output = self.model.propose(pixel_values, backbone_features=features, output_backbone_features=True)
         outputs = output.logits, output.pred_boxes, output.scores, output.backbone_features[-1], output.box_errors
         return tuple(part for part in outputs if part is not None)
 
@@ -49,26 +49,31 @@ def _require(package: str) -> None:
         raise ImportError(f"this needs {package}: install pfrpn with its '{extra}' extra")
 
 
-def export_onnx(network: nn.Module, path: Path, size_hw: tuple[int, ...] | None, names: Sequence[str] = ()) -> None:
-    """Write one float32 file that takes `pixel_values` of shape (1, 3, height, width).
-
-    With no size, which only a dense model allows, they may be any multiples of its cell.
-    """
+def exported(
+    network: nn.Module, examples: tuple[Tensor, ...], free_axes: Sequence[Sequence[int]], **options: Any
+) -> Any:
+    """A float32 ONNX program. Each input's `free_axes` may have any length."""
     _require("onnxscript")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    any_size = {2: torch.export.Dim.DYNAMIC, 3: torch.export.Dim.DYNAMIC}
+    shapes = torch.export.ShapesCollection()
+    for example, axes in zip(examples, free_axes, strict=True):
+        shapes[example] = dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
     with torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings(action="ignore"):
-        network, example = copy.deepcopy(network).float().cpu().eval(), torch.zeros(1, 3, *size_hw or (432, 592))
-        torch.onnx.export(
-            network,
-            (example,),
-            path,
-            input_names=["pixel_values"],
-            output_names=names[: len(network(example))] if names else None,
-            dynamic_shapes=None if size_hw else {"pixel_values": any_size},
-            external_data=False,
-            verbose=False,
-        )
+        network = copy.deepcopy(network).float().cpu().eval()
+        free = shapes.dynamic_shapes(network, examples)
+        return torch.onnx.export(network, examples, dynamic_shapes=free, verbose=False, **options)
+
+
+def example_pixels(size_hw: Sequence[int] | None) -> tuple[Tensor, tuple[int, ...]]:
+    """`pixel_values` of one image, and their free axes. No size, which only a dense model allows, stands for any."""
+    return torch.zeros(1, 3, *size_hw or (432, 592)), () if size_hw else (2, 3)
+
+
+def export_onnx(network: nn.Module, path: Path, size_hw: tuple[int, ...] | None, names: Sequence[str] = ()) -> None:
+    """Write one file that takes `pixel_values`."""
+    example, free_axes = example_pixels(size_hw)
+    program = exported(network, (example,), [free_axes], input_names=["pixel_values"], output_names=names or None)
+    program.save(path, external_data=False)
 
 
 def _onnxruntime(path: Path) -> Callable[[np.ndarray], Any]:
@@ -97,7 +102,7 @@ def _openvino(path: Path) -> Callable[[np.ndarray], Any]:
 ENGINES = {"onnxruntime": _onnxruntime, "openvino": _openvino}
 
 
-def load_backend(name: str, model: Any, any_size: bool) -> Network:
+def load_backbone(name: str, model: Any, any_size: bool) -> Callable[[Tensor], tuple[Tensor, ...]]:
     """Another engine runs the backbone, which is most of the work: exported for any size, or for each, and cached.
 
     The rest stays in PyTorch: an engine that lowers precision for speed would round the boxes' coordinates too.
@@ -117,16 +122,18 @@ def load_backend(name: str, model: Any, any_size: bool) -> Network:
                     export_onnx(_Backbone(model), draft, size_hw)
         return ENGINES[name](path)
 
+    def extract(pixels: Tensor) -> tuple[Tensor, ...]:
+        rows = [engine(None if any_size else tuple(pixels.shape[2:]))(image[None].cpu().numpy()) for image in pixels]
+        return tuple(torch.from_numpy(np.concatenate(maps)).to(pixels.device) for maps in zip(*rows, strict=True))
+
+    return model.extract_features if name == "torch" else extract
+
+
+def load_backend(name: str, model: Any, any_size: bool) -> Network:
+    extract = load_backbone(name, model, any_size)
+
     def run(pixels: Tensor) -> dict[str, Any]:
-        if name == "torch":
-            features = model.extract_features(pixels)
-        else:
-            rows = [
-                engine(None if any_size else tuple(pixels.shape[2:]))(image[None].cpu().numpy()) for image in pixels
-            ]
-            features = tuple(
-                torch.from_numpy(np.concatenate(maps)).to(pixels.device) for maps in zip(*rows, strict=True)
-            )
+        features = extract(pixels)
         return dict(zip(OUTPUTS, Inference(model)(pixels, features), strict=False)) | {"maps": features}
 
     return run

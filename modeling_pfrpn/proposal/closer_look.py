@@ -8,8 +8,8 @@ from torch import Tensor
 from torchvision.ops import box_area
 
 from ..boxes.detections import CONFIDENT, Detections
+from ..boxes.tiling import Window, cover
 from ..model.image_processing_pfrpn import RAW_PROPOSALS
-from .tiling import Window, cover
 
 SMALL = 28
 """The side, in a pass's own input pixels, below which a closer pass sees an object better."""

@@ -11,13 +11,13 @@ from torch import Tensor
 
 from ..boxes.detections import Detections, Result
 from ..boxes.nms import linear_decay
+from ..boxes.tiling import MERGE_IOU, Window, in_image, merged, tile_windows
 from ..common.streams import batched
 from ..images.reading import LoadedImage
 from ..model.image_processing_pfrpn import RAW_PROPOSALS, Limits, PFRPNImageProcessor
 from .backends import load_backend
 from .closer_look import Pass, closer_windows
 from .image_pipeline import ImagePipeline
-from .tiling import MERGE_IOU, Window, in_image, merged, tile_windows
 
 TILES_PER_GPU_BATCH = 8
 

@@ -3,7 +3,7 @@
 import copy
 import io
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import count
@@ -27,6 +27,9 @@ from .recipe import TrainingSource
 from .stream import Pending, Sample, fresh_samples
 from .teacher import Teacher, completed
 
+LAYOUT = 2
+"""Raise it when a view's file changes, so that older caches are made again."""
+
 
 def _decode(jpeg: Tensor) -> Tensor:
     return to_tensor(Image.open(io.BytesIO(jpeg.numpy().tobytes())))
@@ -35,7 +38,7 @@ def _decode(jpeg: Tensor) -> Tensor:
 def _read(file: Path) -> Sample:
     with safe_open(file, "pt") as stored:
         jpeg, features, scale, found = map(stored.get_tensor, ("jpeg", "features", "scale", "teacher"))
-        targets = Targets(*map(stored.get_tensor, ("boxes", "weights", "model_labelled")))
+        targets = Targets(*map(stored.get_tensor, ("boxes", "weights", "model_labelled", "names")))
         features = features.bfloat16().mul_(scale)
         return Sample(stored.metadata()["image_id"], _decode(jpeg), completed(targets, found), features)
 
@@ -54,7 +57,7 @@ class FeatureCache:
 
     def __post_init__(self) -> None:
         backbone = [weights_digest(self.model.backbone), list(self.model.backbone.out_features)]
-        self._made_by = [backbone, self.processor.size, self.turn]
+        self._made_by = [backbone, self.processor.size, self.turn, LAYOUT]
 
     def _files(self, source: TrainingSource) -> list[Path]:
         # These three change which views are used, not what they hold.
@@ -64,14 +67,16 @@ class FeatureCache:
         return [folder / f"{index}.safetensors" for index in range(-(-source.cached_views // self.turns))]
 
     @torch.no_grad()
-    def fill(self, source: TrainingSource, processes: Processes) -> None:
-        """Write this process's share of the views that are not there yet."""
+    def fill(self, source: TrainingSource, processes: Processes, on_view: Callable[[], None] | None = None) -> None:
+        """Write this process's share of the views that are not there yet. `on_view` takes the progress bar's place."""
         files = self._files(source)
         if all(file.exists() for file in files):
             return
         model, teacher = copy.deepcopy(self.model).to(self.dtype).eval(), self.teachers.get(source.teacher or "")
         views = zip(files, fresh_samples(source, self.processor, self.turn), strict=False)
-        for file, pending in processes.share(views, "Caching", len(files)):
+        for file, pending in processes.share(views, "Caching", len(files), on_view is not None):
+            if on_view:
+                on_view()
             if not file.exists():
                 self._write(pending(), model, teacher, file)
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 from pathlib import Path
 from typing import Any, cast
 
@@ -10,6 +10,7 @@ from transformers import TrainingArguments
 
 from ..common.errors import DataError
 from ..common.settings import parse_yaml, read_yaml, validated
+from ..data.records import Annotations
 from ..data.sources import Source
 from ..model.configuration_pfrpn import PFRPNConfig
 from ..model.image_processing_pfrpn import SETTINGS
@@ -33,6 +34,16 @@ class TrainingSource(Source):
 
 
 @dataclass
+class ListedSource(TrainingSource):
+    """Records that are in memory already. `path` only names them."""
+
+    listed: InitVar[Annotations | None] = None
+
+    def __post_init__(self, listed: Annotations | None) -> None:
+        vars(self).update(resolved_format="json", _annotations=listed)
+
+
+@dataclass
 class ModelRecipe:
     """`start_from` is a PF-RPN or Grounding DINO checkpoint, or "default"; `backbone` names a pretrained backbone."""
 
@@ -48,6 +59,8 @@ class Recipe:
     train: list[TrainingSource]
     model: ModelRecipe = field(default_factory=ModelRecipe)
     validation: Source | None = None
+    # Keep the sources' classes, and end with a detector of them.
+    classes: bool = False
     # Input sizes as (height, width), which take turns. By default, the processor's.
     sizes: list[tuple[int, int]] = field(default_factory=list)
     # Regular expressions on parameter names, each with a multiple of the learning rate. The first match counts,
@@ -124,4 +137,6 @@ def load_recipe(path: str | Path, overrides: Sequence[str] = ()) -> Recipe:
         raise DataError(f"{path}: model needs a start_from, a backbone or a config")
     if not any(source.weight > 0 for source in recipe.train):
         raise DataError(f"{path}: train needs a source with a weight above zero")
+    if recipe.classes and any(source.teacher or source.augmentation.synthetic for source in recipe.train):
+        raise DataError(f"{path}: a teacher's boxes and synthetic objects have no class, so `classes` cannot use them")
     return recipe

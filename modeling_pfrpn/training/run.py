@@ -1,7 +1,9 @@
 """From a recipe to a trained model."""
 
 import sys
+from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,8 @@ from ..model.configuration_pfrpn import PFRPNConfig
 from ..model.image_processing_pfrpn import PFRPNImageProcessor
 from ..model.modeling_pfrpn import PFRPNForObjectDetection
 from ..model.sharing import push
+from .classes.detector import fit_detector, without_classes
+from .classes.survey import Survey
 from .feature_cache import FeatureCache
 from .optimizer import MuonWithAdamW, freeze, parameter_groups
 from .recipe import ModelRecipe, Recipe, TrainingSource
@@ -41,6 +45,8 @@ def build_model(recipe: ModelRecipe) -> tuple[PFRPNForObjectDetection, PFRPNImag
         folder = resolve_model(recipe.start_from)
         model = PFRPNForObjectDetection.from_pretrained(folder, **recipe.config)
         processor = PFRPNImageProcessor.from_pretrained(folder).settings
+        if model.config.is_detector:
+            model, processor = without_classes(model), processor | {"for_detector": False}
         # The weights will be the user's, and bound by the terms of their data too.
         model.config.license = recipe.config.get("license", PFRPNConfig.license)
         if recipe.backbone:
@@ -94,6 +100,7 @@ def _openers(
     processor: PFRPNImageProcessor,
     arguments: TrainingArguments,
     processes: Processes,
+    on_view: Callable[[], None] | None,
 ) -> list[Opener]:
     """For each input size, what starts a source's samples. Views that are to be cached are made here."""
     # A processor that only fixes the number of pixels trains on squares, because padding would reach the backbone.
@@ -120,7 +127,7 @@ def _openers(
     ]
     for cache in caches:
         for source in sources:
-            cache.fill(source, processes)
+            cache.fill(source, processes, on_view)
     processes.gather(None)
     return [partial(cache.samples, seed=arguments.seed) for cache in caches]
 
@@ -149,6 +156,22 @@ def build_trainer(recipe: Recipe) -> tuple[ProposalTrainer, RunFolder]:
     folder = RunFolder(recipe, processes)
     set_seed(arguments.seed)
     model, processor = build_model(recipe.model)
+    survey = Survey.of(recipe.train, model, processor) if recipe.classes else None
+    steps_done = int(folder.checkpoint.name.split("-")[1]) if folder.checkpoint else 0
+    return trainer_for(recipe, model, processor, survey, processes, steps_done), folder
+
+
+def trainer_for(
+    recipe: Recipe,
+    model: PFRPNForObjectDetection,
+    processor: PFRPNImageProcessor,
+    survey: Survey | None,
+    processes: Processes,
+    steps_done: int = 0,
+    on_view: Callable[[], None] | None = None,
+) -> ProposalTrainer:
+    """With a survey of the classes, the views are at the scale that it chose."""
+    arguments = _arguments(recipe)
     # A fine-tuned model still owes what its start was made from.
     credits = (model.config.training_summary or {}).get("credits")
     model.config.training_summary = _summary(recipe) | ({"credits": credits} if credits else {})
@@ -157,8 +180,9 @@ def build_trainer(recipe: Recipe) -> tuple[ProposalTrainer, RunFolder]:
     precision = torch.bfloat16 if arguments.bf16 else torch.float32
 
     sources = [source for source in recipe.train if source.weight > 0]
-    openers = _openers(recipe, sources, model, processor, arguments, processes)
-    steps_done = int(folder.checkpoint.name.split("-")[1]) if folder.checkpoint else 0
+    if survey:
+        recipe, sources = replace(recipe, sizes=recipe.sizes or [survey.view_hw]), list(map(survey.scaled, sources))
+    openers = _openers(recipe, sources, model, processor, arguments, processes, on_view)
     stream = BatchStream(
         sources,
         openers,
@@ -181,7 +205,8 @@ def build_trainer(recipe: Recipe) -> tuple[ProposalTrainer, RunFolder]:
         processing_class=processor,
         optimizers=(optimizer, None),
     )
-    return trainer, folder
+    trainer.survey = survey
+    return trainer
 
 
 def train(recipe: Recipe) -> ProposalTrainer:
@@ -191,13 +216,17 @@ def train(recipe: Recipe) -> ProposalTrainer:
         trainer, folder = build_trainer(recipe)
         if folder.finished:
             print(f"pfrpn: the run in {path} has finished already", file=sys.stderr)
-            trainer.model.load_state_dict(PFRPNForObjectDetection.from_pretrained(path).state_dict())
+            trainer.model = PFRPNForObjectDetection.from_pretrained(path).to(trainer.args.device)
         else:
             trainer.train(resume_from_checkpoint=folder.checkpoint and str(folder.checkpoint))
             summary = trainer.model.config.training_summary
             if recipe.validation and (trainer.args.load_best_model_at_end or "recall" not in summary):
                 trainer.evaluate()
-            trainer.save_model()
+            if not trainer.survey:
+                trainer.save_model()
+            elif not rank:
+                trainer.model = fit_detector(trainer, recipe.validation)
+                trainer.model.save_pretrained(path)
             folder.record(finished=True)
     if trainer.args.push_to_hub and not rank:
         saved = PFRPNForObjectDetection.from_pretrained(path)

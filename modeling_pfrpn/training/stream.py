@@ -4,12 +4,13 @@ Sample n depends only on the seed and n. Processes and workers so take their tur
 starts where it stopped, and whatever a reader skips is never decoded.
 """
 
+import math
 import random
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, count, islice
+from itertools import chain, count, islice, product
 from typing import Any
 
 import torch
@@ -103,6 +104,15 @@ class BatchStream(IterableDataset[dict[str, Any]]):
         chooser, weights = random.Random(self.seed + turn), [source.weight for source in self.sources]
         while True:
             yield next(chooser.choices(streams, weights)[0])
+
+    def each_once(self, most: int) -> Iterator[Sample]:
+        """About so many samples, by the sources' weights, and no cached one twice."""
+        total = sum(source.weight for source in self.sources) * len(self.openers)
+        for opener, source in product(self.openers, self.sources):
+            cached = source.cached_views // len(self.openers)
+            count = min(cached, most) or math.ceil(most * source.weight / total)
+            for pending in islice(opener(source), count):
+                yield pending() if source.model_labels else _without_model_labels(pending)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         worker = get_worker_info()

@@ -42,4 +42,4 @@ def completed(targets: Targets, found: Tensor) -> Targets:
     same_object = torch.where(box_area(found) < SMALL_AREA, 0.1, 0.4)[:, None]
     found = found[(found[:, 4] > LOWEST_TAUGHT) & (box_iou(found[:, :4], targets.boxes) < same_object).all(1)]
     weights = (found[:, 4] - 0.1).clamp(max=MODEL_LABEL_WEIGHT)
-    return targets + Targets(found[:, :4], weights, torch.ones(len(found), dtype=torch.bool))
+    return targets + Targets.nameless(found[:, :4], weights, True)

@@ -60,6 +60,8 @@ class ProposalTrainer(Trainer):
     train_dataset: BatchStream
     eval_dataset: Source | None
     control: TrainerControl
+    # Of the classes, in a run that ends with a detector.
+    survey: Any = None
 
     def __init__(self, **arguments: Any) -> None:
         super().__init__(**arguments)

@@ -13,11 +13,11 @@ from torchvision.ops import box_area
 
 from modeling_pfrpn import DEFAULT_MODEL, PFRPNForObjectDetection, Source
 from modeling_pfrpn.boxes.ops import cxcywh_to_xyxy, intersection, to_window
+from modeling_pfrpn.boxes.tiling import cover
 from modeling_pfrpn.data.records import Record
 from modeling_pfrpn.fewshot.learned.scale import IDEAL, OVERLAP, SMALL, mean_side, sizes
 from modeling_pfrpn.fewshot.learned.viewer import SHAPES
 from modeling_pfrpn.images.pixels import normalize, resized, to_tensor
-from modeling_pfrpn.proposal.tiling import cover
 
 from .synthetic import drawn_set
 

@@ -33,6 +33,8 @@ def read_coco(content: dict[str, Any], file: Path, source: SourceDescription) ->
                 raise ValueError(f"the id {key} is used twice")
             size = stated_size(image.get("width"), image.get("height"))
             records[key] = Record(key, find(image["file_name"]), str(file), [], box_format="xywh", size_wh=size)
+            records[key].negatives = image.get("negatives") or ()
+            records[key].complete = image["complete"] if isinstance(image.get("complete"), bool) else None
     for number, entry in enumerate(annotations, 1):
         try:
             add_annotation(entry, records, names)

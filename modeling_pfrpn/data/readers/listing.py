@@ -7,6 +7,8 @@ from pathlib import Path
 from ...common.errors import DataError
 from ...images.folders import files_under, is_image
 
+PROJECT_FILE = "pfrpn-labels.json"
+"""Where the page keeps a folder's labels. It includes, and may correct, any others that the folder has."""
 ANNOTATION_SUFFIXES = {".json", ".jsonl", ".ndjson", ".geojson", ".xml", ".txt", ".csv", ".tsv", ".xlsx", ".yaml"}
 ANNOTATION_SUFFIXES |= {".yml", ".mat", ".tfrecord", ".record", ".roi", ".parquet", ".names"}
 _PROSE = re.compile(r"(?i)(readme|licen[cs]e|copying|sources?|credits|notice)\b.*|.*\.aux\.xml")

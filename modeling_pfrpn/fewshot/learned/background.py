@@ -8,8 +8,9 @@ from PIL import Image, ImageDraw, ImageFilter
 from torch.nn.functional import normalize
 
 from ...boxes.detections import CONFIDENT
+from ...model.dense.pooling import sides
 from .scale import PASS_SIDE
-from .views import LabelledView, View, pooled, sides
+from .views import LabelledView, View, pooled
 
 ALIKE = 0.65
 LEAST_CELLS = 300

@@ -8,10 +8,11 @@ from torch import Tensor
 from torch.nn.functional import linear, normalize, one_hot, pad
 from torchvision.ops import box_iou
 
+from ...model.dense.pooling import band_weights, sides
 from .samples import BACKGROUND, EXAMPLE, UNLABELLED, Described, joined, sample
 from .space import Cells, Space, spread
 from .templates import Templates
-from .views import LabelledView, View, band_weights, sides
+from .views import LabelledView, View
 
 PROFILE = (-0.6, -0.25, 0, 0.2, 0.4, 0.6, 0.8, 1, 1.25, 1.6)
 SCANNED = 100

@@ -3,7 +3,6 @@
 import random
 from collections import Counter
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import chain, starmap
 
 import torch
@@ -13,8 +12,9 @@ from torchvision.ops import box_area
 
 from ...boxes.detections import Detections
 from ...boxes.ops import intersection, to_window
-from ...proposal.tiling import Window
-from ..support import NOT_THIS, ExampleImage
+from ...boxes.tiling import Window
+from ...data.records import NOT_THIS
+from ..support import ExampleImage
 from .background import LEAST_CELLS, all_background, clutter, without_look_alikes
 from .evidence import SCANNED, Memory
 from .naming import Namer, in_view
@@ -52,15 +52,14 @@ class Level:
             return None
         numbers = {name: number for number, name in enumerate(present)} | {NOT_THIS: NEGATIVE}
         needs_names, described = len(set(used)) > 1 or any(image.complete for image, _, _ in plan), []
-        opened = lru_cache(1)(ExampleImage.open)
 
         def describe(image: ExampleImage, window: Window, view: View, boxes: Tensor, labels: Tensor) -> None:
             if needs_names and len(boxes):
-                crops = viewer.crops(opened(image), view.in_image(boxes, window))
+                crops = viewer.example_crops(image, view.in_image(boxes, window))
                 described.append((in_view(view, boxes), crops, labels % (len(present) + 1)))
 
         def labelled(image: ExampleImage, window: Window, held: Tensor) -> LabelledView:
-            seen = _labelled(image, viewer.example_view(image, opened(image), window), window, held, numbers)
+            seen = _labelled(image, viewer.example_view(image, window), window, held, numbers)
             describe(image, window, seen.view, seen.boxes, seen.labels)
             return without_look_alikes(seen)
 
@@ -71,7 +70,8 @@ class Level:
         memory = Memory.fit(some, every, len(some) + len(plan[VIEWS_HELD:]), len(used) - used.count(NOT_THIS))
         for (image, window, _), seen in zip(plan[:VIEWS_HELD], some, strict=False):
             if seen.complete:
-                wrong = _false_boxes(memory, seen)
+                known, key = {} if viewer.false_boxes is None else viewer.false_boxes, (image, window)
+                wrong = known[key] = known[key] if key in known else _false_boxes(memory, seen)
                 describe(image, window, seen.view, wrong, torch.full((len(wrong),), NEGATIVE))
         rows = [torch.cat(column) for column in zip(*described, strict=True)]
         namer = Namer.fit(*rows) if rows and rows[2].any() else None

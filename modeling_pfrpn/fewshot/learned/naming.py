@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, linear, normalize, one_hot
 from torchvision.ops import roi_align
 
-from .views import THIRDS, View, pooled_grid, sides
+from ...model.dense.pooling import THIRDS, pooled_grid, sides
+from .views import View
 
 IN_VIEW = (3.0, 2.0, 1.0)
 """The weights of the last map at a box's middle, on its grid and as its mean."""

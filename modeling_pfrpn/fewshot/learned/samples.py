@@ -9,12 +9,11 @@ from torchvision.ops import box_area, box_iou, roi_align
 
 from ...boxes.ops import intersection
 from ...model.dense.neck import CELL
+from ...model.dense.pooling import SURROUNDED, pooled_grid, sides
 from .space import Cells, Space, spread
-from .views import NEGATIVE, LabelledView, View, pooled, pooled_grid, sides
+from .views import NEGATIVE, LabelledView, View, pooled
 
 EXAMPLE, NEAR_MISS, BACKGROUND, UNLABELLED = range(4)
-SURROUNDED = (-1 / 3, 0, 1 / 3, 2 / 3, 1, 4 / 3)
-"""A box in thirds, and a band round it."""
 MISSES = torch.tensor(
     [
         [0.45, 0, 0.45, 0],

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 from torchvision.ops import box_area
 
-from ...proposal.tiling import Window, cover
-from ..support import NOT_THIS, ExampleImage
+from ...boxes.tiling import Window, cover
+from ...data.records import NOT_THIS
+from ..support import ExampleImage
 
 PASS_SIDE = 512
 SMALL, IDEAL = 32, 44
@@ -51,12 +52,14 @@ def class_sizes(images: Sequence[ExampleImage]) -> dict[str, Tensor]:
     return {name: torch.stack(values) for name, values in found.items() if name != NOT_THIS}
 
 
-def zooms_for(by_class: dict[str, Tensor], longest: float, image_side: float) -> list[float]:
+def zooms_for(
+    by_class: dict[str, Tensor], longest: float, image_side: float, small: float = SMALL, ideal: float = IDEAL
+) -> list[float]:
     """From the widest pass that any example needs to the closest. `longest` is the greatest of their `lengths`."""
     smallest = min(float(values.quantile(0.5)) for values in by_class.values())
     largest = max(float(values.max()) for values in by_class.values())
-    closest = min(max(IDEAL / smallest, LEAST_ZOOM), image_side / LEAST_TILE)
-    if smallest >= SMALL or closest < 0.9 * LEAST_ZOOM:
+    closest = min(max(ideal / smallest, LEAST_ZOOM), image_side / LEAST_TILE)
+    if smallest >= small or closest < 0.9 * LEAST_ZOOM:
         return [1.0]
     steps = max(1, round(math.log(closest, STEP)))
     zooms = [closest ** (step / steps) for step in range(steps + 1)]

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torchvision.ops import box_area, box_iou, nms
 
 from ...boxes.ops import intersection
+from ...model.dense.pooling import sides
 from .evidence import Evidence
-from .views import sides
 
 WEIGHTS = Path(__file__).with_name("scorer.safetensors")
 PLAIN, BY_SIDE, RELATIONS = 89, 59, 19

@@ -12,9 +12,9 @@ from torch import Tensor
 from ...boxes.detections import CONFIDENT, Detections
 from ...boxes.nms import linear_decay
 from ...boxes.ops import intersection
+from ...boxes.tiling import Window, merged, uncut
 from ...images.reading import LoadedImage
 from ...proposal.closer_look import Pass, closer_windows
-from ...proposal.tiling import Window, merged, uncut
 from ..support import ExampleImage
 from .level import Level
 from .scale import (

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear, normalize
 
-from .views import THIRDS, LabelledView, View, pooled_grid
+from ...model.dense.pooling import THIRDS, pooled_grid
+from .views import LabelledView, View
 
 GROUPS = ((0, 1.0, 1.0), (1, 1.0, 1.0), (2, 1.0, 1.0), (3, 1.0, 1.0), (3, 0.7, 0.05))
 """For each group of channels: its map, and how strongly it is centred on the background and whitened."""

@@ -8,7 +8,8 @@ from torch.nn import functional
 from torch.nn.functional import linear, normalize, one_hot
 
 from ...model.dense.neck import CELL
-from .samples import BACKGROUND, EXAMPLE, NEAR_MISS, SURROUNDED, UNLABELLED, Described, Samples
+from ...model.dense.pooling import SURROUNDED
+from .samples import BACKGROUND, EXAMPLE, NEAR_MISS, UNLABELLED, Described, Samples
 
 BANDS = len(SURROUNDED) - 1
 EMPHASIS = torch.tensor([0.5, 1, 1, 1, 0.5])

@@ -1,25 +1,28 @@
 """Running the proposer and the encoder on a window of an image, or on crops."""
 
-from collections import OrderedDict
+import hashlib
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 import torch
+from cachetools import LRUCache
 from PIL import Image
 from torch import Tensor
 
 from ...boxes.detections import Detections
+from ...boxes.tiling import Window, uncut
 from ...common.streams import batched
 from ...images.pixels import normalize, resized, to_tensor
 from ...images.reading import LoadedImage
 from ...model.dense.neck import CELL
+from ...model.dense.pooling import sides
 from ...model.image_processing_pfrpn import Limits, PFRPNImageProcessor
 from ...proposal.pipeline_pfrpn import ObjectProposalPipeline
-from ...proposal.tiling import Window, uncut
 from ..features import FeatureEncoder
 from ..support import ExampleImage
 from .naming import in_crops
 from .scale import PASS_SIDE
-from .views import View, sides
+from .views import View
 
 SHAPES = PFRPNImageProcessor(size={"max_pixels": PASS_SIDE**2})
 PLAUSIBLE = 0.4
@@ -27,8 +30,8 @@ PLAUSIBLE = 0.4
 CROP_CELLS = 7
 CROP_MARGIN = 0.125
 CROPS_PER_BATCH = 32
-VIEWS_KEPT = 48
-"""So many views of examples are kept, so that adding one to a set does not run the networks on all again."""
+VIEWS_KEPT, CROPS_KEPT = 48, 1500
+"""So many views and crops of examples are kept, so that adding one to a set does not run the networks on all again."""
 
 
 @dataclass
@@ -39,13 +42,21 @@ class Viewer:
     encoder: FeatureEncoder
     lends: bool
     candidates: int
-    _kept: OrderedDict[tuple[str, Window], View] = field(default_factory=OrderedDict)
+    # The last views of any image, by their pixels, for those who search the same images again and again.
+    recent: LRUCache[bytes, View] | None = None
+    # What was found in the background of complete views. The same callers keep it from one fit to the next.
+    false_boxes: LRUCache[Hashable, Tensor] | None = None
+    _views: LRUCache[tuple[str, Window], View] = field(default_factory=lambda: LRUCache(VIEWS_KEPT))
+    _crops: LRUCache[tuple[str, tuple[float, ...]], Tensor] = field(default_factory=lambda: LRUCache(CROPS_KEPT))
+    _opened: LRUCache[str, Image.Image] = field(default_factory=lambda: LRUCache(1))
 
     def view(self, rgb: Image.Image, window: Window, given: Detections | None = None) -> View:
         """`given` are boxes in the image's pixels, in place of the proposer's."""
         tile = rgb if window == (0, 0, *rgb.size) else rgb.crop(window)
         shown, maps = resized(tile, SHAPES.resized_size(tile.size)), None
         pixels = to_tensor(shown)
+        if given is None and self.recent and (known := self.recent.get(_digest(pixels))):
+            return self._remembered(known)
         if given is None:
             proposed = self.proposer.one_pass([LoadedImage(shown if self.lends else tile, tile.size)], self._limits)[0]
             boxes, objectness = proposed.detections.boxes, proposed.detections.scores
@@ -60,18 +71,36 @@ class Viewer:
         if maps is None:
             maps = self.encoder.quarters(normalize(pixels)[None], (shown.height // CELL, shown.width // CELL))[0]
         boxes = boxes * torch.tensor(shown.size * 2) / torch.tensor(tile.size * 2)
-        return View(pixels, maps.to("cpu", torch.float16, memory_format=torch.contiguous_format), boxes, objectness)
+        view = View(pixels, maps.to("cpu", torch.float16, memory_format=torch.contiguous_format), boxes, objectness)
+        return self._remembered(view) if given is None else view
+
+    def _remembered(self, view: View) -> View:
+        if self.recent is not None:
+            self.recent[_digest(view.pixels)] = view
+        return view
 
     @property
     def _limits(self) -> Limits:
         return Limits.of(self.candidates, all_from=PLAUSIBLE)
 
-    def example_view(self, image: ExampleImage, rgb: Image.Image, window: Window) -> View:
-        key = image.digest, window
-        self._kept[key] = self._kept.pop(key) if key in self._kept else self.view(rgb, window)
-        if len(self._kept) > VIEWS_KEPT:
-            self._kept.popitem(last=False)
-        return self._kept[key]
+    def _open(self, image: ExampleImage) -> Image.Image:
+        if image.digest not in self._opened:
+            self._opened[image.digest] = image.open()
+        return self._opened[image.digest]
+
+    def example_view(self, image: ExampleImage, window: Window) -> View:
+        if (key := (image.digest, window)) not in self._views:
+            self._views[key] = self.view(self._open(image), window)
+        return self._remembered(self._views[key])
+
+    def example_crops(self, image: ExampleImage, boxes: Tensor) -> Tensor:
+        keys = [(image.digest, tuple(box)) for box in boxes.tolist()]
+        rows = {key: self._crops[key] for key in keys if key in self._crops}
+        if new := [key for key in keys if key not in rows]:
+            made = self.crops(self._open(image), torch.tensor([box for _, box in new]))
+            rows |= {key: row.clone() for key, row in zip(new, made, strict=True)}
+            self._crops.update(rows)
+        return torch.stack([rows[key] for key in keys])
 
     def crops(self, rgb: Image.Image, boxes: Tensor) -> Tensor:
         """What `Namer` reads of each box, seen by itself with a margin and stretched to a square."""
@@ -83,3 +112,7 @@ class Viewer:
             pixels = torch.stack([to_tensor(rgb.resize((side, side), Image.Resampling.BILINEAR, box)) for box in batch])
             rows.append(in_crops(self.encoder.quarters(normalize(pixels), (CROP_CELLS, CROP_CELLS))).cpu())
         return torch.cat(rows)
+
+
+def _digest(pixels: Tensor) -> bytes:
+    return hashlib.sha256(pixels.permute(1, 2, 0).contiguous().numpy().data).digest() + str(pixels.shape).encode()

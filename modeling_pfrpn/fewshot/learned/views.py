@@ -6,13 +6,12 @@ import torch
 from torch import Tensor
 
 from ...boxes.ops import from_window
-from ...model.dense.neck import CELL
-from ...proposal.tiling import Window
+from ...boxes.tiling import Window
+from ...model.dense.pooling import THIRDS, band_weights
 from ..features import box_masks
 
 NEGATIVE = -1
 """The label of a box that is none of the classes."""
-THIRDS = (0, 1 / 3, 2 / 3, 1)
 
 
 @dataclass
@@ -70,33 +69,6 @@ class LabelledView:
     def free_cells(self) -> Tensor:
         """(row, column): those that no known object covers."""
         return box_masks(self.objects / self.view.corner, self.view.maps.shape[:2]).sum(0) < 0.1
-
-
-def sides(boxes: Tensor) -> Tensor:
-    return (boxes[..., 2:] - boxes[..., :2]).clamp(min=1)
-
-
-def band_weights(boxes: Tensor, edges: tuple[float, ...], grid_hw: tuple[int, ...]) -> tuple[Tensor, Tensor]:
-    """(box, band, row) and (box, band, column) weights that average each band of a box, along one axis each.
-
-    `edges` are the bands' limits as shares of the box. A band is at least a cell wide, so a small one interpolates,
-    and one beyond the view takes the nearest cells.
-    """
-    limits, weights = torch.tensor(edges), []
-    for axis, cells in ((1, grid_hw[0]), (0, grid_hw[1])):
-        at = (boxes[:, axis, None] + sides(boxes)[:, axis, None] * limits) / CELL
-        middle = ((at[:, 1:] + at[:, :-1]) / 2).clamp(0.5, cells - 0.5)[..., None]
-        reach = (at.diff() / 2).clamp(min=0.5)[..., None]
-        shares = (reach + 0.5 - (torch.arange(cells) + 0.5 - middle).abs()).clamp(0, 1)
-        weights.append(shares / shares.sum(-1, keepdim=True))
-    return weights[0], weights[1]
-
-
-def pooled_grid(cells: Tensor, boxes: Tensor, edges: tuple[float, ...]) -> Tensor:
-    """(box, band, band, channel) means of a (row, column, channel) map."""
-    rows, columns = band_weights(boxes, edges, cells.shape)
-    across = torch.nn.functional.linear(rows, cells.flatten(1).T).unflatten(-1, cells.shape[1:])
-    return columns[:, None] @ across
 
 
 def pooled(cells: Tensor, boxes: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ...boxes.detections import Detections
+from ...data.records import NOT_THIS
 from ...images.reading import LoadedImage
 from ...model.dense.neck import CELL
 from ...proposal.pipeline_pfrpn import Proposed
@@ -17,7 +18,7 @@ from ..method import Method
 from ..networks import Networks
 from ..refinement import refine
 from ..segmenter import tighten
-from ..support import NOT_THIS, ExampleImage, SupportSet
+from ..support import ExampleImage, SupportSet
 from .matching import MATCHERS, CosineMatcher
 from .regions import background_features, describe, describe_examples, look_alikes, shortlist
 

@@ -8,9 +8,9 @@ from ...boxes.detections import CORNERS, Result
 from ...boxes.masks import mask_area
 
 Row = dict[str, Any]
-"""One image: `file_name`, `width`, `height`, and `objects` in the pipelines' result format."""
+"""One image: `file_name`, `width`, `height`, and `objects` in the pipelines' result format. Perhaps an `id`."""
 
-COCO_HEADER = '{"info": {"description": "Model-labelled by pfrpn"'
+MODEL_LABELLED = "Model-labelled by pfrpn"
 
 
 def write_lines(file: TextIO, rows: Iterable[Row]) -> None:
@@ -32,14 +32,18 @@ def _annotation(result: Result) -> dict[str, Any]:
 
 
 def write_coco(
-    file: TextIO, rows: Callable[[], Iterable[Row]], ids: dict[str, int], image_root: str | None = None
+    file: TextIO,
+    rows: Callable[[], Iterable[Row]],
+    ids: dict[str, int],
+    image_root: str | None = None,
+    description: str = MODEL_LABELLED,
 ) -> None:
     """`rows` is called twice. `image_root` leads from the file to the folder that its file names start in."""
-    results = ((image, result) for image, row in enumerate(rows(), 1) for result in row["objects"])
+    results = ((row.get("id", image), result) for image, row in enumerate(rows(), 1) for result in row["objects"])
     sections = {
         "categories": ({"id": number, "name": name, "supercategory": ""} for name, number in ids.items()),
         "images": (
-            {"id": number, **{key: row[key] for key in ("file_name", "width", "height")}}
+            {"id": row.get("id", number), **{key: row[key] for key in ("file_name", "width", "height")}}
             for number, row in enumerate(rows(), 1)
         ),
         "annotations": (
@@ -47,7 +51,7 @@ def write_coco(
             for number, (image, result) in enumerate(results, 1)
         ),
     }
-    file.write(f'{COCO_HEADER}, "image_root": {json.dumps(image_root)}}}, "licenses": []')
+    file.write(f'{{"info": {json.dumps({"description": description, "image_root": image_root})}, "licenses": []')
     for name, entries in sections.items():
         file.write(f',\n"{name}": [')
         for index, entry in enumerate(entries):

@@ -32,6 +32,7 @@ class YoloFolder(OutputFolder):
     """`images/`, `labels/` and `data.yaml`, or the places and class numbers of the set that is there already."""
 
     KIND = "labels"
+    header = HEADER
 
     def __init__(
         self, written: WrittenFiles, classes: Sequence[str], overwrite: bool = False, val_share: float | None = None
@@ -150,7 +151,7 @@ class YoloFolder(OutputFolder):
             if self._described.exists() and not self._is_from_0_1_0():
                 content = yaml.load(self._described)
             else:
-                content = yaml.load(f"{HEADER}train: images")
+                content = yaml.load(f"{self.header}train: images")
                 content["train"] = self.written.name(self._folder)
             content.update({"nc": max(self.names) + 1, "names": names})
             content.update(LISTS | {"val_share": self.val_share} if self.val_share else {})

@@ -11,6 +11,15 @@ CELL = 16
 """In a dense model, the input pixels along the side of one backbone patch."""
 
 
+def whole_cells(size_wh: Tensor, most_pixels: Tensor) -> Tensor:
+    """The (height, width) in whole cells that has about the shape of each (..., 2) size, and so many pixels at most."""
+    size_wh, cells = size_wh.double(), (most_pixels.double() / CELL**2).floor()
+    short = (cells * size_wh.amin(-1) / size_wh.amax(-1)).sqrt().round().clamp(min=2)
+    long = (cells / short).floor()
+    short, long, tall = torch.minimum(short, long), torch.maximum(short, long), size_wh[..., 1] > size_wh[..., 0]
+    return CELL * torch.stack([torch.where(tall, long, short), torch.where(tall, short, long)], -1).float()
+
+
 class ChannelNorm(nn.LayerNorm):
     """Normalises each position alone, so that neither the batch nor its padding has any effect."""
 

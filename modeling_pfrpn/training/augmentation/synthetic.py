@@ -205,7 +205,7 @@ class Canvas:
         ]
         shown = np.bincount(self.layer.ravel() + 1, minlength=len(self.areas) + 1)[1:] > 0.4 * np.array(self.areas)
         boxes = as_people_draw(torch.tensor(self.boxes, dtype=torch.float32).view(-1, 4)[shown], self.image.size)
-        pasted = Targets(boxes, torch.full((len(boxes),), 0.95), torch.zeros(len(boxes), dtype=torch.bool))
+        pasted = Targets.nameless(boxes, torch.full((len(boxes),), 0.95), False)
         return View(self.image, self.given[torch.tensor(uncovered, dtype=torch.bool)] + pasted)
 
 

@@ -1,8 +1,10 @@
 """From records to one training view: an image of the model's input size, with its boxes."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import torch
 from PIL import Image
@@ -14,12 +16,13 @@ from torchvision.transforms import v2
 from ...data.records import Record
 from ...images.pixels import resized, to_tensor
 from ...model.image_processing_pfrpn import PFRPNImageProcessor
-from .chance import chance, log_uniform, uniform
+from .chance import below, chance, log_uniform, uniform
 from .colour import vary_colour
 from .synthetic import synthetic_scene
 from .views import Targets, View
 
 RECORDS_PER_VIEW = 4
+ROUND_AN_OBJECT = 0.8
 
 
 @dataclass
@@ -36,27 +39,37 @@ class Augmentation:
     marks: float = 0.25
     stretch: float = 0.0
     colour: float = 0.0
+    light: float = 0.0
     # The smallest input, as a share of the processor's size. Only for processors that keep the image's shape.
     smallest_scale: float = 1.0
     # An image that a fixed size would stretch by more than this is cropped instead.
     most_stretch: float | None = None
+    # Views are of a part of the image, mostly round an object, whose side is the image's over one of these.
+    zooms: tuple[float, ...] = ()
+    # Whether model-made boxes get the margin that people leave, as those from masks need.
+    margins: bool = True
 
 
-def _transformed(view: View, transform: v2.Transform) -> View:
+def _transformed(view: View, transform: Callable[..., Any]) -> View:
     boxes = tv_tensors.BoundingBoxes(view.targets.boxes, format="XYXY", canvas_size=view.image.size[::-1])
     image, boxes = transform(view.image, boxes)
     return View(image, view.targets.with_boxes(boxes.as_subclass(Tensor)))
 
 
-def _whole(record: Record, needed_side: int | None) -> View:
-    image, record = record.open(needed_side)
+def _whole(record: Record, needed_side: int | None, margins: bool) -> View:
+    image, record = record.with_negatives().open(needed_side)
     scale = torch.tensor(image.rgb.size * 2) / torch.tensor(image.size_wh * 2)
-    targets = Targets.of(record)
+    targets = Targets.of(record, margins)
     return View(image.rgb, targets.with_boxes(targets.boxes * scale))
 
 
+def _mirrored(view: View) -> View:
+    """For a view that has been flipped, in which a left arrow has become a right one."""
+    return View(view.image, replace(view.targets, names=-view.targets.names.abs()))
+
+
 def _turned(view: View) -> View:
-    view = _transformed(view, v2.RandomVerticalFlip(0.5))
+    view = _mirrored(_transformed(view, v2.RandomVerticalFlip(0.5)))
     if chance(0.3):
         return view
     boxes = view.targets.boxes[:, [1, 0, 3, 2]]
@@ -65,6 +78,10 @@ def _turned(view: View) -> View:
 
 def _cropped(view: View, settings: Augmentation, size_hw: Sequence[int] | None) -> View:
     width, height = map(float, view.image.size)
+    if settings.zooms and (zoom := settings.zooms[below(len(settings.zooms))]) > 1:
+        aspect = size_hw[1] / size_hw[0] if size_hw else 1
+        side = math.sqrt(width * height) / zoom
+        width, height = min(width, side * aspect**0.5), min(height, side / aspect**0.5)
     if chance(settings.crop):
         share, shape = log_uniform(settings.smallest_crop, 1), math.sqrt(log_uniform(0.7, 1 / 0.7))
         width, height = width * min(1, share / shape), height * min(1, share * shape)
@@ -72,13 +89,29 @@ def _cropped(view: View, settings: Augmentation, size_hw: Sequence[int] | None) 
         aspect = size_hw[1] / size_hw[0]
         width = min(width, height * aspect * settings.most_stretch)
         height = min(height, width / aspect * settings.most_stretch)
+    objects = view.targets.boxes[view.targets.weights == 1]
+    if settings.zooms and len(objects) and chance(ROUND_AN_OBJECT):
+        start, end = objects[below(len(objects))].chunk(2)
+        size = torch.tensor([width, height]).round().clamp(min=1)
+        corner = (end - size).lerp(start, torch.rand(2)).clamp(torch.zeros(2), torch.tensor(view.image.size) - size)
+        left, top, across, down = torch.cat([corner, size]).int().tolist()
+        return _cut(view, partial(_crop, top=top, left=left, height=down, width=across))
     return _random_crop(view, height, width)
 
 
+def _crop(*parts: Any, **window: int) -> list[Any]:
+    return [v2.functional.crop(part, **window) for part in parts]
+
+
 def _random_crop(view: View, height: float, width: float) -> View:
-    cropped = _transformed(view, v2.RandomCrop([max(1, round(height)), max(1, round(width))]))
-    # What is left of a box that was mostly cut off no longer fits its object.
-    return View(cropped.image, cropped.targets[box_area(cropped.targets.boxes) > 0.35 * box_area(view.targets.boxes)])
+    return _cut(view, v2.RandomCrop([max(1, round(height)), max(1, round(width))]))
+
+
+def _cut(view: View, crop: Callable[..., Any]) -> View:
+    cropped = _transformed(view, crop)
+    # What is left of a box that was mostly cut off no longer fits its object. A region to ignore stays one.
+    kept = (box_area(cropped.targets.boxes) > 0.35 * box_area(view.targets.boxes)) | (view.targets.weights == 0)
+    return View(cropped.image, cropped.targets[kept])
 
 
 def _resized(view: View, size_hw: Sequence[int], antialias: bool = True) -> View:
@@ -97,12 +130,15 @@ def _single(
     record: Record, settings: Augmentation, processor: PFRPNImageProcessor, size_hw: Sequence[int] | None
 ) -> View:
     side = processor.needed_side
-    view = _whole(record, side and round(side / settings.smallest_crop / 2))
+    view = _whole(
+        record, side and round(side * max(settings.zooms, default=1) / settings.smallest_crop / 2), settings.margins
+    )
     view = _cropped(_turned(view) if chance(settings.turn) else view, settings, size_hw)
     if size_hw is None:
         scale = uniform(settings.smallest_scale, 1)
         size_hw = [round(side * scale) for side in processor.resized_size(view.image.size)]
-    return _transformed(_resized(view, size_hw, processor.antialias), v2.RandomHorizontalFlip(settings.flip))
+    view = _resized(view, size_hw, processor.antialias)
+    return _mirrored(_transformed(view, v2.RandomHorizontalFlip(1))) if chance(settings.flip) else view
 
 
 def _mosaic(records: Sequence[Record], settings: Augmentation, processor: PFRPNImageProcessor) -> View:
@@ -135,4 +171,5 @@ def make_view(
         view = _stretched(view)
     targets = view.targets[(view.targets.boxes[:, 2:] - view.targets.boxes[:, :2]).amin(1) >= 2]
     image = vary_colour(view.image) if chance(settings.colour) else view.image
+    image = v2.ColorJitter(0.25, 0.25, 0.2)(image) if settings.light and chance(settings.light) else image
     return to_tensor(image), targets.with_boxes(targets.boxes / torch.tensor(image.size * 2))

@@ -1,13 +1,13 @@
 """Tiles: where they lie, and one set of boxes from all of them."""
 
-import math
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..boxes.detections import Detections
-from ..boxes.nms import Decay, soft_nms
+from .detections import Detections
+from .nms import Decay, soft_nms
 
 OVERLAP = 0.25
 SEAM_MARGIN = 0.01
@@ -17,15 +17,24 @@ MERGE_IOU = 0.3
 Window = tuple[int, int, int, int]
 
 
+def tile_grid(size_wh: Tensor, tile_wh: Tensor, overlap: float) -> Tensor:
+    """The corners of the fewest evenly spaced tiles that cover an image and overlap by at least that share."""
+    spare = (size_wh - tile_wh).clamp(min=0).double()
+    steps = (spare / (tile_wh.double() * (1 - overlap))).ceil()
+    across, down = (torch.arange(int_of(steps[axis] + 1)) * spare[axis] / steps[axis].clamp(min=1) for axis in (0, 1))
+    starts = torch.stack([across + 0 * down[:, None], 0 * across + down[:, None]], -1).flatten(0, 1).round()
+    return torch.cat([starts, torch.minimum(starts + tile_wh, size_wh.double())], 1).float()
+
+
+def int_of(value: Tensor) -> Any:
+    """`int(value)`, in the form that can be exported."""
+    return value.long().item()
+
+
 def cover(window: Window, tile_wh: tuple[int, int], overlap: float) -> list[Window]:
-    """The fewest evenly spaced tiles that cover the window and overlap by at least that share."""
-    spans = []
-    for start, end, side in zip(window[:2], window[2:], tile_wh, strict=True):
-        spare = max(end - start - side, 0)
-        steps = math.ceil(spare / (side * (1 - overlap)))
-        starts = [start + round(spare * step / max(steps, 1)) for step in range(steps + 1)]
-        spans.append([(first, min(first + side, end)) for first in starts])
-    return [(left, top, right, bottom) for top, bottom in spans[1] for left, right in spans[0]]
+    """The same for a part of an image."""
+    start, end = torch.tensor(window).chunk(2)
+    return list(map(tuple, (tile_grid(end - start, torch.tensor(tile_wh), overlap).long() + start.repeat(2)).tolist()))
 
 
 def tile_windows(size_wh: tuple[int, int], tile_size: int) -> list[list[Window]]:
@@ -40,10 +49,10 @@ def tile_windows(size_wh: tuple[int, int], tile_size: int) -> list[list[Window]]
     return rounds
 
 
-def uncut(boxes_xyxy: Tensor, window: Window, size_wh: tuple[int, int]) -> Tensor:
+def uncut(boxes_xyxy: Tensor, window: Window | Tensor, size_wh: tuple[int, int] | Tensor) -> Tensor:
     """Which boxes, in the image's pixels, stay clear of the window's sides that are inside the image."""
-    sides = torch.tensor(window)
-    seams = sides != torch.tensor([0, 0, *size_wh])
+    sides = torch.as_tensor(window)
+    seams = sides != torch.nn.functional.pad(torch.as_tensor(size_wh), (2, 0))
     return ~(((boxes_xyxy - sides).abs() < SEAM_MARGIN * (sides[2:] - sides[:2]).repeat(2)) & seams).any(1)
 
 
