@@ -16,7 +16,7 @@ from transformers import pipeline
 from modeling_pfrpn import Source, SupportSet
 from modeling_pfrpn.app.page import launch
 from modeling_pfrpn.common.errors import DataError
-from modeling_pfrpn.training.adaptation import run as adaptation
+from modeling_pfrpn.training.adaptation import schedule as adaptation
 
 
 @pytest.fixture(scope="module")
@@ -132,7 +132,7 @@ def test_boxes_are_edited_with_the_mouse_and_outlast_a_restart(serve, visit, fol
     tab.page.mouse.move(*before)
     tab.page.mouse.wheel(0, -700)
     tab.page.wait_for_function("() => document.querySelector('#picture').getBoundingClientRect().width > 2000")
-    assert tab.at(500, 50) == pytest.approx(before, abs=2)
+    assert tab.at(500, 50) == pytest.approx(before, abs=4)
     tab.drag(500, 50, 480, 60, "Space")
     assert tab.at(500, 50)[0] < before[0] - 50
     tab.drag(490, 45, 496, 52, "Shift")

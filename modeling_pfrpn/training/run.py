@@ -1,5 +1,6 @@
 """From a recipe to a trained model."""
 
+import copy
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -205,7 +206,8 @@ def trainer_for(
         processing_class=processor,
         optimizers=(optimizer, None),
     )
-    trainer.survey = survey
+    if survey:
+        trainer.survey, trainer.untrained = survey, copy.deepcopy(model, {id(model.backbone): model.backbone}).eval()
     return trainer
 
 

@@ -60,8 +60,9 @@ class ProposalTrainer(Trainer):
     train_dataset: BatchStream
     eval_dataset: Source | None
     control: TrainerControl
-    # Of the classes, in a run that ends with a detector.
+    # In a run that ends with a detector: what is known of the classes, and the model as it began.
     survey: Any = None
+    untrained: Any = None
 
     def __init__(self, **arguments: Any) -> None:
         super().__init__(**arguments)

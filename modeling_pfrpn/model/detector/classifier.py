@@ -7,16 +7,17 @@ whether a box is on a wanted object, and then on which.
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torchvision.ops import nms
+from torchvision.ops import box_area, nms
 from transformers import initialization as init
 
-from ...boxes.ops import cxcywh_to_xyxy
+from ...boxes.ops import cxcywh_to_xyxy, intersection, iou
 from ..configuration_pfrpn import PFRPNConfig
 from ..parts.predictions import Labels
 from .description import COLOUR, IN_CROP, IN_VIEW, SHAPE, Blocks, Seen
 
 WAVES = 128
 COPY_IOU = 0.6
+NESTED_DISCOUNT = 0.25
 FAINT, FAINT_BOXES, PLAUSIBLE = 0.03, 70, 0.25
 """A pass names so many of the boxes that are not too faint, and all that are plausible."""
 WORTH_A_CROP, SURE = 0.15, 0.97
@@ -71,6 +72,7 @@ class Classifier(nn.Module):
         boxes, objectness = candidates(boxes_cxcywh, objectness)
         rows = seen.in_view(boxes)
         chances = objectness * functional.softplus(self.verifier(rows)[:, 0], 10).clamp(max=1).sqrt()
+        chances = chances * (1 - NESTED_DISCOUNT * _nested(boxes, chances))
         names = self.namer(rows).softmax(1)
         if self.crop_namer is not None:
             # An exported backbone cannot take an empty batch, nor tell a batch of one from any other.
@@ -97,7 +99,7 @@ class Classifier(nn.Module):
 
 
 def candidates(boxes_cxcywh: Tensor, objectness: Tensor) -> tuple[Tensor, Tensor]:
-    """A pass's distinct boxes as corners, best first, and two at least."""
+    """A pass's distinct boxes, each the mean of its copies, as corners, best first, and two at least."""
     boxes, objectness = cxcywh_to_xyxy(boxes_cxcywh.float()).clamp(0, 1), objectness.float()
     kept = nms(boxes, objectness, COPY_IOU)
     kept = torch.cat([kept, kept[:1]])
@@ -105,7 +107,15 @@ def candidates(boxes_cxcywh: Tensor, objectness: Tensor) -> tuple[Tensor, Tensor
     worthy = ((scores > FAINT) & (rank < FAINT_BOXES)) | (scores > PLAUSIBLE)
     kept = kept[(worthy & (rank < kept.shape[0] - 1)) | (rank < 2)]
     torch._check(kept.shape[0] >= 2)
-    return boxes[kept], objectness[kept]
+    votes = (iou(boxes[kept][:, None], boxes) > COPY_IOU) * objectness.square()
+    return (votes @ boxes + 1e-9 * boxes[kept]) / (votes.sum(1, keepdim=True) + 1e-9), objectness[kept]
+
+
+def _nested(boxes: Tensor, chances: Tensor) -> Tensor:
+    """From 0 to 1: how wholly each box lies in a better one, or holds one."""
+    areas = box_area(boxes).clamp(min=1e-9)
+    shared = intersection(boxes[:, None], boxes) / torch.minimum(areas[:, None], areas)
+    return (2 * (shared * (chances > chances[:, None])).amax(1) - 1).clamp(min=0)
 
 
 def shifted(scores: Tensor, shift: Tensor) -> Tensor:

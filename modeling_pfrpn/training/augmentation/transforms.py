@@ -84,6 +84,7 @@ def _cropped(view: View, settings: Augmentation, size_hw: Sequence[int] | None) 
         width, height = min(width, side * aspect**0.5), min(height, side / aspect**0.5)
     if chance(settings.crop):
         share, shape = log_uniform(settings.smallest_crop, 1), math.sqrt(log_uniform(0.7, 1 / 0.7))
+        shape **= 0.5 if settings.zooms else 1
         width, height = width * min(1, share / shape), height * min(1, share * shape)
     if size_hw and settings.most_stretch:
         aspect = size_hw[1] / size_hw[0]
@@ -95,22 +96,24 @@ def _cropped(view: View, settings: Augmentation, size_hw: Sequence[int] | None) 
         size = torch.tensor([width, height]).round().clamp(min=1)
         corner = (end - size).lerp(start, torch.rand(2)).clamp(torch.zeros(2), torch.tensor(view.image.size) - size)
         left, top, across, down = torch.cat([corner, size]).int().tolist()
-        return _cut(view, partial(_crop, top=top, left=left, height=down, width=across))
-    return _random_crop(view, height, width)
+        return _cut(view, partial(_crop, top=top, left=left, height=down, width=across), ignores_rests=True)
+    return _random_crop(view, height, width, bool(settings.zooms))
 
 
 def _crop(*parts: Any, **window: int) -> list[Any]:
     return [v2.functional.crop(part, **window) for part in parts]
 
 
-def _random_crop(view: View, height: float, width: float) -> View:
-    return _cut(view, v2.RandomCrop([max(1, round(height)), max(1, round(width))]))
+def _random_crop(view: View, height: float, width: float, ignores_rests: bool = False) -> View:
+    return _cut(view, v2.RandomCrop([max(1, round(height)), max(1, round(width))]), ignores_rests)
 
 
-def _cut(view: View, crop: Callable[..., Any]) -> View:
+def _cut(view: View, crop: Callable[..., Any], ignores_rests: bool) -> View:
     cropped = _transformed(view, crop)
     # What is left of a box that was mostly cut off no longer fits its object. A region to ignore stays one.
     kept = (box_area(cropped.targets.boxes) > 0.35 * box_area(view.targets.boxes)) | (view.targets.weights == 0)
+    if ignores_rests:
+        return View(cropped.image, replace(cropped.targets, weights=cropped.targets.weights * kept))
     return View(cropped.image, cropped.targets[kept])
 
 

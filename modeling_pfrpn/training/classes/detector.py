@@ -20,7 +20,8 @@ from .specimens import BACKGROUND, Collection, Specimen
 from .survey import Survey
 from .verdict import USUAL_THRESHOLD, measured, needing_examples
 
-MOST_VIEWS = 600
+PLAIN_SIDE, QUERIES = 40, 300
+"""Objects smaller than this in a pass can be so many that they get twice the queries."""
 MOST_MEASURED = 500
 
 
@@ -39,6 +40,8 @@ def with_classes(proposer: Any, survey: Survey, specimens: list[Specimen]) -> An
     model = copy.deepcopy(proposer).eval()
     config, side = model.config, round(survey.scale.pass_side)
     config.scale, config.class_ids, config.reads_crops = asdict(survey.scale), survey.class_ids, True
+    smallest = min(survey.scale.class_sides) * survey.scale.zooms[-1] * side
+    config.num_queries = QUERIES * (1 if smallest >= PLAIN_SIDE else 2)
     config.id2label = dict(enumerate(survey.counts))
     config.label2id = {name: number for number, name in config.id2label.items()}
     config.preprocessing = PFRPNImageProcessor({"max_pixels": side**2}, antialias=True, for_detector=True).settings
@@ -55,16 +58,10 @@ def with_classes(proposer: Any, survey: Survey, specimens: list[Specimen]) -> An
 
 def collected(trainer: Any) -> Collection:
     """Specimens from the views of a trainer that has finished."""
-    model = trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False).eval()
-    collection = Collection(model, trainer.survey)
-    with precision(trainer):
-        collection.add(trainer.train_dataset.each_once(MOST_VIEWS))
-        collection.add_rare_classes()
+    collection = Collection(trainer.accelerator.unwrap_model(trainer.model), trainer.untrained, trainer.survey)
+    collection.add_views(trainer)
+    collection.add_rare_classes()
     return collection
-
-
-def precision(trainer: Any) -> torch.autocast:
-    return torch.autocast(trainer.args.device.type, torch.bfloat16, enabled=trainer.args.bf16)
 
 
 def describe(model: Any, counts: dict[str, int], quality: dict[str, Any] | None) -> None:

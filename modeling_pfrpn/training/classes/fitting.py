@@ -15,6 +15,7 @@ from ...model.detector.description import COLOUR, SHAPE, Seen
 from .specimens import BACKGROUND, Specimen
 
 OBJECT_RIDGE, BACKGROUND_RIDGE, GUESS_FACTOR = 1.0, 2.0, 2.5
+TRUSTED_IMAGES, NO_OPINION = 10, 0.8
 NAME_RIDGE, NAME_BIAS, SHARPNESS = 0.15, 0.5, 10
 MOST_CROPS, LEAST_CROPS_A_CLASS = 500, 10
 CLEARLY_FEWER, NEGLIGIBLE = 0.7, 0.015
@@ -38,17 +39,15 @@ def _features(ridge: Ridge, rows: Tensor, weights: Tensor) -> Tensor:
 def fit_verifier(ridge: Ridge, specimens: list[Specimen]) -> None:
     """It gives about one on a wanted object, and zero on anything else."""
     wanted = torch.tensor([one.label != BACKGROUND for one in specimens])
-    if wanted.all():
-        ridge.linear.weight.zero_()
-        ridge.linear.bias.fill_(1)
-        _features(ridge, _rows(specimens), wanted.float())
-        return
     features = _features(ridge, _rows(specimens), torch.ones(len(specimens)))
+    # From an image or two, it would take all that is new in another image for background.
+    images = len({one.image_id for one in specimens})
+    trust = min(max(images - 2, 0) / (TRUSTED_IMAGES - 2), 1) * (not wanted.all())
     doubt = torch.tensor([1 if one.by_person else GUESS_FACTOR for one in specimens])
     kernel = linear(features, features) + (doubt * torch.where(wanted, OBJECT_RIDGE, BACKGROUND_RIDGE)).diag()
     duals = torch.cholesky_solve(wanted.float()[:, None], torch.linalg.cholesky(kernel))
-    ridge.linear.weight.copy_(duals.T @ features)
-    ridge.linear.bias.zero_()
+    ridge.linear.weight.copy_(trust * duals.T @ features)
+    ridge.linear.bias.fill_((1 - trust) * NO_OPINION)
 
 
 @dataclass

@@ -19,8 +19,8 @@ from ...model.detector.classifier import shifted
 
 USUAL_THRESHOLD = 0.38
 """The best for uncalibrated scores, on average."""
-PRIOR_IMAGES = 8
-"""The usual threshold counts as much as so many measured images."""
+PRIOR_IMAGES, PRIOR_OBJECTS = 8, 50
+"""The usual threshold counts as much as so many measured images with so many objects."""
 LEAST_OBJECTS, LEAST_A_CLASS = 5, 3
 FEW_BOXES, POOR_F1 = 10, 60
 COLUMNS = ("AP50", "Precision", "Recall", "F1")
@@ -39,7 +39,9 @@ def _best_shift(found: list[Detections], references: list[dict[str, Any]]) -> fl
     """Of the scores' logits, to give the best F1 at a half."""
     entries = {"predictions": list(map(as_prediction, found)), "references": references}
     best = LabelQuality().compute(**entries, threshold=CONFIDENT)["Best threshold"] or CONFIDENT
-    return math.log(1 / min(max(best, 0.1), 0.9) - 1)
+    # That is the lowest score to keep. Any down to the next would do as well.
+    below = max((score for one in found for score in one.scores.tolist() if score < best), default=0)
+    return math.log(1 / min(max((best + below) / 2, 0.1), 0.8) - 1)
 
 
 def embolden(model: Any, fitted: list[Record]) -> None:
@@ -57,7 +59,8 @@ def measured(model: Any, records: Iterable[Record]) -> dict[str, Any] | None:
     counts = Counter(label for reference in references for label in reference["labels"])
     if counts.total() < LEAST_OBJECTS:
         return None
-    shift = _best_shift(found, references) * len(found) / (len(found) + PRIOR_IMAGES)
+    evidence = min(len(found) / PRIOR_IMAGES, counts.total() / PRIOR_OBJECTS)
+    shift = _best_shift(found, references) * evidence / (evidence + 1)
     model.classifier.shift += shift
     moved = [as_prediction(replace(one, scores=shifted(one.scores, torch.tensor(shift)))) for one in found]
     scores = label_scores({"predictions": moved, "references": references}, CONFIDENT)
