@@ -96,7 +96,8 @@ def test_another_tools_labels_are_opened_and_left_as_they_are(tmp_path):
     project = Project(tmp_path)
     assert [project.labels.results(name)[0]["label"] for name in project.names] == ["cup", "coin"]
     edit(project, "images/train/a.jpg", [])
-    assert [record.labels for record in Source(tmp_path).records()] == [[], ["coin"]]
+    for split, labels in ((None, []), ("val", ["coin"])):
+        assert [record.labels for record in Source(tmp_path, split=split).records()] == [labels]
     assert before == {file: file.read_bytes() for file in before}
 
 
@@ -146,7 +147,8 @@ project = Project(Path({str(project.root)!r}))
 cup = project.add_class("a", "cup")
 while True:
     image = project.labels.images["coffee.jpg"]
-    print(len(project.edit("a", "coffee.jpg", image.revision, [*image.boxes, Box({CUP}, cup)], [], False).boxes), flush=True)
+    saved = project.edit("a", "coffee.jpg", image.revision, [*image.boxes, Box({CUP}, cup)], [], False)
+    print(len(saved.boxes), flush=True)
 """
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as process:
         answers = [process.stdout.readline() for _ in range(40)]

@@ -108,6 +108,8 @@ class Page:
         if self._session is None and request.url.path.startswith("/api/"):
             key = self._visitors.enter(request.cookies.get(cookie))
         session = request.state.session = self._session or self._visitors.sessions.get(key)
+        if session and request.method == "POST":
+            session.problem = ""
         try:
             response = await answer(request)
         except (ValueError, OSError) as error:

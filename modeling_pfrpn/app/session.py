@@ -4,8 +4,9 @@ import itertools
 import shutil
 import tempfile
 import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -20,7 +21,7 @@ from ..labelling.project.project import Project
 from ..training.adaptation.run import adapt
 from ..training.classes.verdict import in_words
 from .suggestions import Suggestions
-from .worker import ASKED_FOR, BACKGROUND, OPEN_IMAGE, Overtaken, Task, Worker
+from .worker import ASKED_FOR, BACKGROUND, OPEN_IMAGE, Task, Worker
 
 TAB_SECONDS = 60
 DOWNLOADS_KEPT = 3
@@ -45,7 +46,7 @@ class Session:
         self._versions = itertools.count(time.time_ns())
         self.version = str(next(self._versions))
         self._tabs: dict[str, Tab] = {}
-        self._jobs: deque[Callable[[], None]] = deque()
+        self._jobs: list[Callable[[], None]] = []
         self._scratch = tempfile.TemporaryDirectory(prefix="pfrpn-")
 
     def changed(self) -> None:
@@ -144,7 +145,7 @@ class Session:
             if wants_proposals and name not in suggestions.proposals:
                 work, text = partial(suggestions.propose, name), "Proposing boxes"
                 return task(OPEN_IMAGE, work, partial(is_closed, name), text=text)
-        if job := next(iter(self._jobs.copy()), None):
+        if job := next(iter(self._jobs), None):
             return task(ASKED_FOR, partial(self._run_job, job), lambda: job not in self._jobs, text="Starting")
         names = self.project.names if tabs and not self.paused else []
         if not (due := list(filter(suggestions.is_due, names))):
@@ -158,8 +159,6 @@ class Session:
         self.status, self.version = status, str(next(self._versions))
         try:
             work()
-        except Overtaken:
-            raise
         except Exception as error:  # The thread serves everyone, and must outlive any one failure.
             self.problem = self.in_words(error)
         finally:
@@ -169,7 +168,8 @@ class Session:
         try:
             job()
         finally:
-            self._jobs = deque(other for other in self._jobs if other is not job)
+            with suppress(ValueError):
+                self._jobs.remove(job)
 
     def _progress(self, text: str, share: float) -> None:
         self.worker.check()
@@ -178,11 +178,11 @@ class Session:
     def stop(self, stop: bool) -> None:
         """Drop what was asked for, if anything was; otherwise pause or resume the background."""
         self.paused = stop and (self.paused or not self._jobs)
-        self._jobs = deque()
+        self._jobs.clear()
 
     def ask(self, job: Callable[[], None]) -> None:
-        self.problem = ""
-        self._jobs.append(job)
+        if job not in self._jobs:
+            self._jobs.append(job)
 
     def adapt(self) -> None:
         project, labels, few_shot = self.project, self.project.labels, self.suggestions.few_shot

@@ -88,20 +88,19 @@ class Suggestions:
         return key is not None and not fresh and not self.project.labels.images[name].complete
 
     def update(self, name: str) -> None:
-        key, results = self.key, list[Result]()
+        key = self.key
         try:
-            results = self._model(key)(self.project.path(name))
-        except (ValueError, OSError):
-            # An image that cannot be read is not tried again and again.
-            self._found[name] = Found(key, results)
+            self._found[name] = Found(key, self._model(key)(self.project.path(name)))
+        except Exception:
+            # An image that fails is not tried again and again.
+            self._found[name] = Found(key, [])
             raise
-        self._found[name] = Found(key, results)
 
     def propose(self, name: str) -> None:
         try:
             options: dict[str, Any] = {"threshold": LOWEST_PROPOSAL, "tile_size": self.few_shot.tile_size}
             results = self.few_shot.proposer(self.project.path(name), **options)
-        except (ValueError, OSError):
+        except Exception:
             self.proposals[name] = []
             raise
         self.proposals[name] = confident(results, LOWEST_PROPOSAL)

@@ -11,8 +11,8 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 OPEN_IMAGE, ASKED_FOR, BACKGROUND = range(3)
 
 
-class Overtaken(Exception):
-    pass
+class Overtaken(BaseException):
+    """Like Ctrl-C, it passes every handler of failures."""
 
 
 @dataclass

@@ -30,7 +30,7 @@ class Teacher:
 
     def __call__(self, pixel_values: Tensor, features: tuple[Tensor, ...]) -> Tensor:
         """(box, 5) for one image: corners as fractions, and a score."""
-        output = self.model(pixel_values, backbone_features=features)
+        output = self.model.propose(pixel_values, backbone_features=features)
         found = torch.cat([cxcywh_to_xyxy(output.pred_boxes[0]).clamp(0, 1), output.scores[0, :, None]], 1).cpu()
         found = found[found[:, 4] > LOWEST_KEPT]
         return found[nms(found[:, :4], found[:, 4], 0.5)]

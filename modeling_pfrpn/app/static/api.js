@@ -1,7 +1,7 @@
 // Calls to the server. Changes go one at a time and in order, so none is dropped or overtaken.
 
-// A reload keeps the tab's name, and with it what the tab can undo.
-export const tab = sessionStorage.tab ??= Math.random().toString(36).slice(2);
+// Not kept in sessionStorage, which a duplicated tab would share, and with it what it can undo.
+const tab = Math.random().toString(36).slice(2);
 
 export async function call(path, query = {}, options = {}) {
   const headers = { "X-Tab": tab, ...options.headers };

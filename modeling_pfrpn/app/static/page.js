@@ -13,6 +13,7 @@ const queue = new Queue(() => {
   $("saved").textContent = queue.waiting ? "Saving…" : "Saved";
   // An answer that is on its way may be older than the change.
   polling?.abort();
+  if (state) state.problem = "";
 }, (error) => say(error.message));
 
 function save(change) {

@@ -33,7 +33,8 @@ def read_json_files(source: SourceDescription, listing: Listing) -> Annotations:
         if (whole := _read(listing.file, source)) is None:
             raise DataError(f"{listing.file}: not annotations that are understood ({KNOWN})")
         of_file = splits_of(PurePath(*listing.file.absolute().parts[-2:]), by_file_name=True)
-        if source.split:
+        # A project stands for its folder, whose other splits are left out as for any format.
+        if source.split or Path(source.path).is_dir():
             whole.records = in_split(
                 whole.records,
                 lambda record: of_file | splits_of(PurePath(relative_path(str(record.image)[:4096], listing.root))),

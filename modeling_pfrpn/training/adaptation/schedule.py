@@ -146,11 +146,10 @@ class Adaptation:
         recipe = Recipe(sources, self.start, classes=True, rates={r"^backbone\.": 0, ".": 1}, muon=True)
         recipe = replace(recipe, cache_dir=str(self.scratch), training=SETTINGS | UNRECORDED | settings | where)
         middle = 0.8 * span[0] + 0.2 * span[1]
-        looking, shares = (
-            self._stage("Looking", span[0], middle),
-            count(0, 1 / sum(one.cached_views for one in sources)),
+        looking, views, drawn = self._stage("Looking", span[0], middle), sum(one.weight for one in sources), count()
+        trainer = trainer_for(
+            recipe, self.model, self.processor, survey, Processes(), on_view=lambda: looking(next(drawn) / views)
         )
-        trainer = trainer_for(recipe, self.model, self.processor, survey, Processes(), 0, lambda: looking(next(shares)))
         # A first part leaves time for measuring, and for the second.
         left = (self.began + SECONDS - time.monotonic()) * (1 if self.steps or share == 1 else 0.8 * share)
         trainer.remove_callback(PrinterCallback)

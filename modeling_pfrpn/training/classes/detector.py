@@ -44,7 +44,7 @@ def with_classes(proposer: Any, survey: Survey, specimens: list[Specimen]) -> An
     config.num_queries = QUERIES * (1 if smallest >= PLAIN_SIDE else 2)
     config.id2label = dict(enumerate(survey.counts))
     config.label2id = {name: number for number, name in config.id2label.items()}
-    config.preprocessing = PFRPNImageProcessor({"max_pixels": side**2}, antialias=True, for_detector=True).settings
+    config.preprocessing = PFRPNImageProcessor({"max_pixels": side**2}, True, 0.5, for_detector=True).settings
     classifier = Classifier(config, model.backbone.channels[-1])
     assert classifier.crop_namer
     with fast_kernels(torch.zeros(0)):
