@@ -119,10 +119,8 @@ def detect(arguments: Namespace) -> int:
 
         def load() -> Finder:
             if examples is None:
-                detector, method = (
-                    load_pipeline(DetectorPipeline, arguments, segmenter=arguments.segmenter),
-                    arguments.segmenter,
-                )
+                detector = load_pipeline(DetectorPipeline, arguments, segmenter=arguments.segmenter)
+                method = arguments.segmenter
             else:
                 detector = load_few_shot(arguments, arguments.proposals)
                 detector.support, method = examples, asdict(detector.method)

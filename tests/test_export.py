@@ -3,6 +3,7 @@ import onnxruntime
 import pytest
 import torch
 from conftest import COFFEE, COINS, corners, small_model
+from PIL import Image
 from transformers import pipeline
 
 from modeling_pfrpn.boxes.ops import iou
@@ -23,6 +24,15 @@ def test_swin_model_exports_with_either_routing(tmp_path, cli):
             < 1e-4
         )
     assert len(routes) > 1
+
+
+def test_a_proposer_exports_end_to_end(tiny, tmp_path, cli):
+    assert cli("export", "--model", tiny, "--end-to-end", "--output", tmp_path / "m.onnx")[0] == 0
+    image = np.array(Image.open(COFFEE))
+    boxes, scores, labels = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"image": image})
+    expected = pipeline("object-proposal", model=str(tiny), device="cpu")(COFFEE, top_k=1)
+    assert iou(corners(expected), torch.tensor(boxes)).max() > 0.97 and not labels.any()
+    assert scores[0] == pytest.approx(expected[0]["score"], rel=0.02)
 
 
 def test_the_default_model_exports(proposer, tmp_path, cli):

@@ -44,6 +44,15 @@ def test_other_commands_read_what_is_finished_unfinished_and_unwanted(project, c
     assert "no labelled boxes" in cli("evaluate", project.root)[2]
 
 
+def test_examples_are_the_last_edited_images_and_lack_no_class(project):
+    cup, coin = (project.add_class("a", name) for name in ("cup", "coin"))
+    edit(project, "coins.jpg", [Box((1, 1, 50, 50), coin)])
+    edit(project, "chelsea.jpg", [Box((1, 1, 50, 50), cup)])
+    edit(project, "coffee.jpg", [Box(CUP, cup)])
+    edit(project, "astronaut.jpg", [Box(CUP, cup, crowd=True)])
+    assert project.labels.examples(project.names, 1) == ["coffee.jpg", "coins.jpg"]
+
+
 def test_any_edits_are_saved_and_can_all_be_undone(project):
     rng, states = random.Random(0), []
     for _ in range(60):

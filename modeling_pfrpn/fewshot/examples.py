@@ -32,7 +32,7 @@ def is_saved_set(examples: Any) -> bool:
     return isinstance(examples, str | Path) and Path(examples).suffix == ".safetensors"
 
 
-def _from_python(number: int, example: Any) -> Record:
+def _from_python(number: int, example: Any, origin: str) -> Record:
     if isinstance(example, Record):
         return example
     try:
@@ -49,7 +49,7 @@ def _from_python(number: int, example: Any) -> Record:
     if isinstance(names, str) or len(labels) != len(boxes):
         raise DataError(f"example {number} needs a list with one label for each of its {len(boxes)} boxes")
     complete = bool(example.get("complete")) or None
-    return Record(str(number), image, "examples", boxes, labels, complete=complete, negatives=negatives)
+    return Record(str(number), image, origin, boxes, labels, complete=complete, negatives=negatives)
 
 
 def _is_one_example(examples: Mapping[str, Any]) -> bool:
@@ -61,7 +61,7 @@ def read_examples(
     examples: str | Path | Source | Mapping[str, Any] | Iterable[Mapping[str, Any] | Record], complete: bool = False
 ) -> Examples:
     """Every problem names its entry. With `complete`, all that has no box is background, unless an image says not."""
-    origin = "examples"
+    origin = "labelled images" if complete else "examples"
     if isinstance(examples, str | Path | Source):
         source = examples if isinstance(examples, Source) else Source(str(examples))
         given, origin = Annotations(list(source.records()), source.class_ids), source.path
@@ -69,7 +69,7 @@ def read_examples(
         given = lists_as_records(dict(examples), origin, str)
     else:
         listed = [examples] if isinstance(examples, Mapping) else list(examples)
-        given = Annotations([_from_python(number, example) for number, example in enumerate(listed, 1)])
+        given = Annotations([_from_python(number, example, origin) for number, example in enumerate(listed, 1)])
     records = [
         replace(one.with_negatives().checked(), complete=complete if one.complete is None else one.complete)
         for one in given.records

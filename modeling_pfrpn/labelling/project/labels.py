@@ -46,11 +46,13 @@ class ImageLabels:
 
     @property
     def teaches(self) -> bool:
-        return bool(self.boxes or self.rejected or self.complete)
+        return bool(any(not box.crowd for box in self.boxes) or self.negatives or self.complete)
 
     @cached_property
     def negatives(self) -> list[Corners]:
         """The rejected boxes, but for those that were only badly placed: a confirmed box has taken their place."""
+        if not self.rejected:
+            return []
         free = _apart(list(self.rejected), [box.box for box in self.boxes], SAME_OBJECT / 2)
         return [box for box, kept in zip(self.rejected, free, strict=True) if kept]
 
@@ -94,7 +96,7 @@ class Labels:
         """Those of the images that teach something: the last edited, and in any case the last with each class."""
         images = {name: self.images[name] for name in names}
         latest = sorted((name for name in names if images[name].teaches), key=lambda name: -images[name].edited)
-        first = {box.class_id: name for name in reversed(latest) for box in images[name].boxes}
+        first = {box.class_id: name for name in reversed(latest) for box in images[name].boxes if not box.crowd}
         return sorted({*latest[:most], *first.values()})
 
     @property

@@ -29,7 +29,7 @@ def _add(section: dict[str, list[Any]], name: str, image: ImageLabels) -> None:
     if image.size_wh:
         entry |= {"width": image.size_wh[0], "height": image.size_wh[1]}
     more = {"rejected": list(map(_xywh, image.rejected)), "removed": image.removed, "edited": image.edited}
-    more["negatives"] = list(map(_xywh, image.negatives)) if image.rejected else []
+    more["negatives"] = list(map(_xywh, image.negatives))
     entry |= {key: value for key, value in more.items() if value}
     section["images"].append(entry | ({} if image.complete is None else {"complete": image.complete}))
     for box in image.boxes:

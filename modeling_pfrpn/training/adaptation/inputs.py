@@ -80,8 +80,6 @@ def read_unlabelled(given: Any, labelled: list[Record]) -> list[Record]:
     if given is None:
         return []
     images = list(list_inputs([Path(given)])[1].values() if isinstance(given, str | Path) else given)
-    records, known = (
-        [Record(str(n), image, "unlabelled") for n, image in enumerate(images, 1)],
-        set(map(_identity, labelled)),
-    )
+    records = [Record(str(number), image, "unlabelled") for number, image in enumerate(images, 1)]
+    known = set(map(_identity, labelled))
     return [record for record in records if _identity(record) not in known]
