@@ -7,6 +7,8 @@ import logging
 from typing import Any
 
 from transformers import AutoConfig, AutoImageProcessor, AutoModelForObjectDetection
+from transformers.models.auto.modeling_auto import MODEL_FOR_OBJECT_DETECTION_MAPPING_NAMES
+from transformers.models.auto.video_processing_auto import VIDEO_PROCESSOR_MAPPING
 from transformers.pipelines import PIPELINE_REGISTRY
 
 from .boxes.detections import confident
@@ -53,6 +55,10 @@ def __getattr__(name: str) -> Any:
 
 AutoConfig.register("pfrpn", PFRPNConfig)
 AutoModelForObjectDetection.register(PFRPNConfig, PFRPNForObjectDetection)
+# The stock pipeline looks here, not among the registered models, and would call ours unsupported.
+MODEL_FOR_OBJECT_DETECTION_MAPPING_NAMES["pfrpn"] = PFRPNForObjectDetection.__name__
+# It also seeks a video processor. Unless told that there is none, it would ask to run the folder's code to find one.
+VIDEO_PROCESSOR_MAPPING.register(PFRPNConfig, {})
 AutoImageProcessor.register(
     PFRPNConfig, image_processor_classes={"torchvision": PFRPNImageProcessor, "pil": PFRPNImageProcessor}
 )

@@ -2,10 +2,11 @@
 
 import json
 import shutil
+import sys
 
 import pytest
 import torch
-from conftest import COINS, IMAGES, ROOT, corners
+from conftest import COINS, IMAGES, ROOT, corners, run
 from transformers import pipeline
 
 from modeling_pfrpn import SupportSet
@@ -53,6 +54,12 @@ def test_a_stored_detector_gives_its_boxes():
     assert [one["label"] for one in found] == [one["label"] for one in expected]
     assert [one["score"] for one in found] == pytest.approx([one["score"] for one in expected], rel=1e-3)
     assert torch.allclose(corners(found), corners(expected), atol=1)
+
+
+def test_the_stock_pipeline_asks_nothing_and_complains_of_nothing():
+    script = "import sys, modeling_pfrpn, transformers; transformers.pipeline('object-detection', sys.argv[1])"
+    done = run(sys.executable, "-c", script, STORED / "2/detector")
+    assert done.stdout == "" and "not supported" not in done.stderr
 
 
 def test_a_stored_project_opens_whole(tmp_path):
