@@ -17,8 +17,9 @@ from ...fewshot.pipeline import FewShotPipeline
 from ...model.modeling_pfrpn import PFRPNForObjectDetection
 from ..augmentation.transforms import Augmentation
 from ..classes.detector import collected, describe, with_classes
+from ..classes.fitting import trust_in
 from ..classes.survey import Survey
-from ..classes.verdict import embolden, measured
+from ..classes.verdict import measured
 from ..recipe import ListedSource, ModelRecipe, Recipe, TrainingSource
 from ..run import build_model, trainer_for
 from .completion import completed
@@ -34,6 +35,8 @@ LEARNING_RATE = 1.2e-3
 SETTINGS = {"per_device_train_batch_size": 4, "warmup_steps": 5, "adam_beta2": 0.99, "max_grad_norm": 5.0}
 UNRECORDED = {"save_strategy": "no", "logging_strategy": "no", "report_to": "none", "disable_tqdm": True}
 LEAST_TO_HOLD_OUT, HELD_SHARE, HELD_PASSES = 6, 0.3, 24
+BOLDER = 0.8
+"""Added to the logits where a verifier has had few complete images, as it then doubts too much in new ones."""
 SECONDS = 100
 """By then training has ended, which leaves time to fit the classes and to save. A slow machine takes fewer steps."""
 
@@ -102,8 +105,7 @@ class Adaptation:
         complete = [record for record in labels.records if record.complete]
         partial = [record for record in labels.records if not record.complete]
         survey = Survey.of([ListedSource("the labels", listed=labels)], self.model, self.processor)
-        affordable = _affordable(survey, labels)
-        held = _held_out(complete, partial, affordable)
+        held = _held_out(complete, partial, _affordable(survey, labels))
         fitted = [record for record in complete if not any(record is other for other in held)]
         others = completed(partial, unlabelled, fitted, self._few_shot, self._stage("Completing the examples", 0, 0.15))
 
@@ -121,8 +123,8 @@ class Adaptation:
             collection.add_views(trainer, slice(-1, None))
             detector = with_classes(self.model, survey, collection.specimens)
             detector.classifier.shift.copy_(shift)
-        else:
-            embolden(detector, [one for one in fitted + others if one.complete is not False][: affordable // 2])
+        elif len(complete) < LEAST_TO_HOLD_OUT:
+            detector.classifier.shift += BOLDER * trust_in(collection.specimens)
 
         data = {"completely labelled images": len(complete), "partly labelled images": len(partial)}
         data["unlabelled images"] = len(others) - len(partial)

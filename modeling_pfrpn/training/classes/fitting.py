@@ -15,7 +15,7 @@ from ...model.detector.description import COLOUR, SHAPE, Seen
 from .specimens import BACKGROUND, Specimen
 
 OBJECT_RIDGE, BACKGROUND_RIDGE, GUESS_FACTOR = 1.0, 2.0, 2.5
-TRUSTED_IMAGES, NO_OPINION = 10, 0.8
+TRUSTED_IMAGES, NO_OPINION = 6, 0.55
 NAME_RIDGE, NAME_BIAS, SHARPNESS = 0.15, 0.5, 10
 MOST_CROPS, LEAST_CROPS_A_CLASS = 500, 10
 CLEARLY_FEWER, NEGLIGIBLE = 0.7, 0.015
@@ -36,13 +36,17 @@ def _features(ridge: Ridge, rows: Tensor, weights: Tensor) -> Tensor:
     return ridge.features(rows)
 
 
+def trust_in(specimens: list[Specimen]) -> float:
+    """How far the verifier counts. From an image or two, it would take all that is new in another for background."""
+    images = len({one.image_id for one in specimens})
+    return min(max(images - 2, 0) / (TRUSTED_IMAGES - 2), 1) * any(one.label == BACKGROUND for one in specimens)
+
+
 def fit_verifier(ridge: Ridge, specimens: list[Specimen]) -> None:
     """It gives about one on a wanted object, and zero on anything else."""
     wanted = torch.tensor([one.label != BACKGROUND for one in specimens])
     features = _features(ridge, _rows(specimens), torch.ones(len(specimens)))
-    # From an image or two, it would take all that is new in another image for background.
-    images = len({one.image_id for one in specimens})
-    trust = min(max(images - 2, 0) / (TRUSTED_IMAGES - 2), 1) * (not wanted.all())
+    trust = trust_in(specimens)
     doubt = torch.tensor([1 if one.by_person else GUESS_FACTOR for one in specimens])
     kernel = linear(features, features) + (doubt * torch.where(wanted, OBJECT_RIDGE, BACKGROUND_RIDGE)).diag()
     duals = torch.cholesky_solve(wanted.float()[:, None], torch.linalg.cholesky(kernel))

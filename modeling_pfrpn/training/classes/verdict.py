@@ -4,8 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import compress
-from operator import not_
 from typing import Any
 
 import torch
@@ -42,15 +40,6 @@ def _best_shift(found: list[Detections], references: list[dict[str, Any]]) -> fl
     # That is the lowest score to keep. Any down to the next would do as well.
     below = max((score for one in found for score in one.scores.tolist() if score < best), default=0)
     return math.log(1 / min(max((best + below) / 2, 0.1), 0.8) - 1)
-
-
-def embolden(model: Any, fitted: list[Record]) -> None:
-    """With no image to measure on. Scores that are too low even on fitted images are lower still on others."""
-    found, references = _run(model, fitted)
-    # A box that was too doubtful to teach is no crowd, in which any other would pass unseen.
-    sure = [{key: list(compress(values, map(not_, one["crowd"]))) for key, values in one.items()} for one in references]
-    if any(one["boxes"] for one in sure):
-        model.classifier.shift += max(_best_shift(found, sure), 0)
 
 
 def measured(model: Any, records: Iterable[Record]) -> dict[str, Any] | None:
