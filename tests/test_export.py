@@ -6,6 +6,7 @@ from conftest import COFFEE, COINS, corners, small_model
 from PIL import Image
 from transformers import pipeline
 
+from modeling_pfrpn import DEFAULT_MODEL
 from modeling_pfrpn.boxes.ops import iou
 
 
@@ -26,11 +27,13 @@ def test_swin_model_exports_with_either_routing(tmp_path, cli):
     assert len(routes) > 1
 
 
-def test_a_proposer_exports_end_to_end(tiny, tmp_path, cli):
-    assert cli("export", "--model", tiny, "--end-to-end", "--output", tmp_path / "m.onnx")[0] == 0
+@pytest.mark.parametrize("keeps_shape", [True, False])
+def test_a_proposer_exports_end_to_end(keeps_shape, tiny, tmp_path, cli):
+    model = DEFAULT_MODEL if keeps_shape else str(tiny)
+    assert cli("export", "--model", model, "--end-to-end", "--output", tmp_path / "m.onnx")[0] == 0
     image = np.array(Image.open(COFFEE))
     boxes, scores, labels = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"image": image})
-    expected = pipeline("object-proposal", model=str(tiny), device="cpu")(COFFEE, top_k=1)
+    expected = pipeline("object-proposal", model=model, device="cpu")(COFFEE, top_k=1)
     assert iou(corners(expected), torch.tensor(boxes)).max() > 0.97 and not labels.any()
     assert scores[0] == pytest.approx(expected[0]["score"], rel=0.02)
 

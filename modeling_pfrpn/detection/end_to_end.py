@@ -98,9 +98,10 @@ def _plans(model: Any, processor: PFRPNImageProcessor) -> tuple[Callable[..., Te
     if not (model.config.dense and processor.size.keys() <= {"height", "width", "max_pixels"}):
         raise DataError("--end-to-end needs a dense model, such as the default one; export this one without it")
 
+    fixed, most = processor.resized_size((1, 1)), processor.size.get("max_pixels")
+
     def whole_image(size_wh: Tensor) -> Tensor:
-        fixed, most = torch.tensor(processor.resized_size((1, 1))).float(), processor.size.get("max_pixels")
-        size_hw = whole_cells(size_wh, torch.tensor(most)) if most else fixed
+        size_hw = whole_cells(size_wh, torch.tensor(most)) if most else torch.tensor(fixed).float()
         return torch.cat([0 * size_wh, size_wh, size_hw, torch.tensor([0, torch.inf])])[None]
 
     return whole_image, lambda size_wh, finds: whole_image(size_wh)[:0]

@@ -23,7 +23,7 @@ def draw_mechanism(model: PFRPNForObjectDetection, processor: PFRPNImageProcesso
     image, config = load_image(image, processor.needed_side), model.config
     seen = []
     with model.encoder.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
-        output = model.propose(processor(image)["pixel_values"].to(model.device))
+        output: Any = model.propose(processor(image)["pixel_values"].to(model.device))
     levels, backdrop = seen[0], ImageOps.contain(image.rgb, (PANEL, PANEL))
     steps = {"Learnt embedding": 0} | ({"After the adapter": 1} if config.use_adapter else {})
     for iteration in range(1, config.cascade_iterations + 1) if config.use_cascade else ():
