@@ -155,7 +155,7 @@ def evaluate(arguments: Namespace) -> int:
 
     data = describe_source(arguments.data, arguments.set)
     sets, pipeline = find_sets(data, arguments.suite, arguments.shots, arguments.support), None
-    if detector_classes(arguments.model):
+    if not arguments.proposals and detector_classes(arguments.model):
         _refuse_few_shot_options(arguments, "shots", "segmenter")
         pipeline = load_pipeline(DetectorPipeline, arguments)
     elif arguments.support or arguments.shots or arguments.labelled:

@@ -33,7 +33,8 @@ class Inference(nn.Module):
         self.model = model
 
     def forward(self, pixel_values: Tensor, features: tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]:
-        output = self.model.propose(pixel_values, backbone_features=features, output_backbone_features=True)
+        propose = self.model.propose if self.model.config.is_detector else self.model
+        output = propose(pixel_values, backbone_features=features, output_backbone_features=True)
         outputs = output.logits, output.pred_boxes, output.scores, output.backbone_features[-1], output.box_errors
         return tuple(part for part in outputs if part is not None)
 

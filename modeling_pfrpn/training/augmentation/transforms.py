@@ -68,6 +68,10 @@ def _mirrored(view: View) -> View:
     return View(view.image, replace(view.targets, names=-view.targets.names.abs()))
 
 
+def _flip(*parts: Any) -> list[Any]:
+    return list(map(v2.functional.horizontal_flip, parts))
+
+
 def _turned(view: View) -> View:
     view = _mirrored(_transformed(view, v2.RandomVerticalFlip(0.5)))
     if chance(0.3):
@@ -141,7 +145,7 @@ def _single(
         scale = uniform(settings.smallest_scale, 1)
         size_hw = [round(side * scale) for side in processor.resized_size(view.image.size)]
     view = _resized(view, size_hw, processor.antialias)
-    return _mirrored(_transformed(view, v2.RandomHorizontalFlip(1))) if chance(settings.flip) else view
+    return _mirrored(_transformed(view, _flip)) if chance(settings.flip) else view
 
 
 def _mosaic(records: Sequence[Record], settings: Augmentation, processor: PFRPNImageProcessor) -> View:
