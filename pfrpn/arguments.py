@@ -19,7 +19,8 @@ def score(text: str) -> float:
 def _model_options(command: ArgumentParser) -> None:
     command.add_argument("--model", help="a PF-RPN folder, Hub id or checkpoint to convert (default: the built-in one)")
     command.add_argument("--device", help="cpu, cuda, cuda:1, mps (default: the best present)")
-    command.add_argument("--dtype", choices=["float32", "bfloat16", "float16"], default="float32")
+    command.add_argument("--preset", choices=["fast", "default", "accurate"], help="time against recall")
+    command.add_argument("--dtype", choices=["float32", "bfloat16", "float16"], help="default: to suit the device")
     command.add_argument("--backend", choices=["torch", "openvino", "onnxruntime"], default="torch")
     command.add_argument("--batch-size", type=positive, help="default: 1 on a CPU, 8 otherwise")
     command.add_argument("--tile-size", type=positive, metavar="PIXELS", help="run tiles of this size")

@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 from modeling_pfrpn import DetectorPipeline, FewShotPipeline, ObjectProposalPipeline, confident
-from modeling_pfrpn.boxes.detections import CONFIDENT
+from modeling_pfrpn.boxes.detections import CONFIDENT, LOWEST_SCORE
 from modeling_pfrpn.common.digests import file_state
 from modeling_pfrpn.common.errors import DataError
 from modeling_pfrpn.common.processes import Processes
@@ -25,7 +25,7 @@ from modeling_pfrpn.fewshot.segmenter import DEFAULT_SEGMENTER, Segmenter
 from modeling_pfrpn.fewshot.support import checked_name
 from modeling_pfrpn.labelling.destinations import Destinations, refuse_as_input
 from modeling_pfrpn.labelling.folder_job import Finder, label_files, list_inputs
-from modeling_pfrpn.labelling.review import LOWEST_SCORE, Review
+from modeling_pfrpn.labelling.review import Review
 from modeling_pfrpn.model.image_processing_pfrpn import RAW_PROPOSALS
 
 from .models import batch_size, detector_classes, device, load_few_shot, load_model, load_pipeline, result_settings
@@ -182,8 +182,8 @@ def pseudo_label(arguments: Namespace) -> int:
         _refuse_unused(arguments, ("model", "tile_size"), "with --method segments")
 
     def load() -> pseudo_labels.Labeller:
-        name = arguments.segmenter or DEFAULT_SEGMENTER
-        segmenter = Segmenter.from_pretrained(name, device=device(arguments), dtype=getattr(torch, arguments.dtype))
+        name, dtype = arguments.segmenter or DEFAULT_SEGMENTER, getattr(torch, arguments.dtype or "float32")
+        segmenter = Segmenter.from_pretrained(name, device=device(arguments), dtype=dtype)
         settings = {"method": arguments.method, "segmenter": name, "dtype": arguments.dtype}
         if arguments.method == "segments":
             return pseudo_labels.Labeller(

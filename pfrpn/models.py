@@ -31,10 +31,10 @@ def batch_size(arguments: Namespace) -> int:
     return arguments.batch_size or (1 if device(arguments).type == "cpu" else 8)
 
 
-def load_model(name: str | None, dtype: str = "float32") -> tuple[PFRPNForObjectDetection, PFRPNImageProcessor]:
+def load_model(name: str | None, dtype: str | None = None) -> tuple[PFRPNForObjectDetection, PFRPNImageProcessor]:
     folder = resolve_model(name)
     try:
-        model = PFRPNForObjectDetection.from_pretrained(folder, dtype=getattr(torch, dtype))
+        model = PFRPNForObjectDetection.from_pretrained(folder, dtype=dtype and getattr(torch, dtype))
     except SafetensorError as error:
         raise DataError(f"{folder}: the weights are damaged: {error}") from error
     return model, PFRPNImageProcessor.from_pretrained(folder)
@@ -48,6 +48,7 @@ def load_pipeline(kind: Any, arguments: Namespace, **options: Any) -> Any:
         device=device(arguments),
         backend=arguments.backend,
         tile_size=arguments.tile_size,
+        **({"preset": arguments.preset} if arguments.preset else {}),
         **options,
     )
 
@@ -68,7 +69,8 @@ def load_few_shot(arguments: Namespace, proposals: Path | None = None) -> FewSho
 def result_settings(arguments: Namespace, pipeline: Any, **more: Any) -> dict[str, Any]:
     """Everything that an image's result depends on."""
     options = {
-        key: getattr(arguments, key, None) for key in ("command", "top_k", "tile_size", "dtype", "backend", "masks")
+        key: getattr(arguments, key, None)
+        for key in ("command", "top_k", "tile_size", "preset", "dtype", "backend", "masks")
     }
     return (
         options

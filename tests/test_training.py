@@ -18,14 +18,18 @@ from torch.utils.data import DataLoader, IterableDataset
 from transformers import Trainer, TrainingArguments, pipeline
 
 from modeling_pfrpn import PFRPNImageProcessor, Source
+from modeling_pfrpn.boxes.ops import xyxy_to_cxcywh
 from modeling_pfrpn.common.errors import DataError
 from modeling_pfrpn.common.processes import Processes
 from modeling_pfrpn.data.records import Record
 from modeling_pfrpn.evaluation.scoring import score_source
+from modeling_pfrpn.images.pixels import normalize, pad_batch
+from modeling_pfrpn.model.image_processing_pfrpn import make_labels
 from modeling_pfrpn.training.augmentation import synthetic
 from modeling_pfrpn.training.augmentation.chance import seeded
 from modeling_pfrpn.training.augmentation.transforms import Augmentation, make_view
 from modeling_pfrpn.training.augmentation.views import Targets, View
+from modeling_pfrpn.training.batches import Sample, model_inputs, packed
 from modeling_pfrpn.training.optimizer import freeze
 from modeling_pfrpn.training.recipe import TrainingSource, load_recipe
 from modeling_pfrpn.training.run import build_trainer, train
@@ -135,7 +139,7 @@ def test_one_sequence_for_any_processes_and_workers(shared):
     def batches(count, workers=0, **place):
         stream = BatchStream(sources, [partial(fresh_samples, processor=PROCESSOR, seed=0)], 2, 0, **place)
         return [
-            (batch["image_ids"], batch["pixel_values"].sum().item())
+            (batch["image_ids"], batch["pixels"].sum().item())
             for batch in itertools.islice(DataLoader(stream, None, num_workers=workers), count)
         ]
 
@@ -199,11 +203,34 @@ def test_a_models_box_is_known_by_its_mark_not_by_its_confidence():
 
 
 def test_a_teacher_adds_only_sure_boxes_on_objects_that_have_none():
-    given = Targets.nameless(torch.tensor([[0.1, 0.1, 0.4, 0.4]]), torch.ones(1), False)
-    found = torch.tensor([[0.1, 0.1, 0.45, 0.4, 0.9], [0.6, 0.6, 0.9, 0.9, 0.6], [0.5, 0.1, 0.7, 0.3, 0.3]])
-    targets = completed(given, found)
-    assert torch.equal(targets.boxes, torch.cat([given.boxes, found[1:2, :4]]))
-    assert targets.weights.tolist() == pytest.approx([1, 0.5]) and targets.model_labelled.tolist() == [False, True]
+    given = [make_labels(torch.tensor([[0.1, 0.1, 0.4, 0.4]]), torch.tensor([weight])) for weight in (1.0, 0.0)]
+    given.append(make_labels(torch.zeros(0, 4), torch.zeros(0)))
+    on_label, new, its_copy, faint = (
+        [0.1, 0.1, 0.45, 0.4],
+        [0.6, 0.6, 0.9, 0.9],
+        [0.6, 0.6, 0.9, 0.85],
+        [0.5, 0, 0.7, 0.3],
+    )
+    found = xyxy_to_cxcywh(torch.tensor([on_label, new, its_copy, faint]))
+    labels = completed(given, found.expand(3, 4, 4), torch.tensor([0.9, 0.6, 0.5, 0.3]).expand(3, 4))
+    expected = [(torch.cat([given[0]["boxes"], found[1:2]]), [1, 0.5]), (found[1:2], [0.5]), (found[:2], [0.7, 0.5])]
+    for label, (boxes, weights) in zip(labels, expected, strict=True):
+        taught = label["weights"] > 0
+        assert torch.allclose(label["boxes"][taught], boxes) and not label["boxes"][~taught].any()
+        assert label["weights"][taught].tolist() == pytest.approx(weights)
+
+
+@pytest.mark.parametrize("sizes", [[(32, 48)] * 3, [(32, 48), (40, 20), (16, 16)]])
+def test_a_packed_batch_gives_the_model_what_the_processor_would(sizes):
+    torch.manual_seed(0)
+    boxes = [torch.rand(count, 2, 2).sort(1).values.flatten(1) for count in (3, 0, 2)]
+    targets = [Targets.nameless(some, torch.arange(len(some)) / 2, False) for some in boxes]
+    samples = [Sample("", torch.randint(256, (3, *size)).byte(), own) for size, own in zip(sizes, targets, strict=True)]
+    inputs, expected = model_inputs(packed(samples)), pad_batch([normalize(sample.pixels) for sample in samples])
+    assert torch.equal(inputs["pixel_values"], expected["pixel_values"])
+    assert torch.equal(inputs.get("pixel_mask", torch.ones_like(expected["pixel_mask"])), expected["pixel_mask"])
+    for label, own in zip(inputs["labels"], targets, strict=True):
+        assert all(torch.equal(value, make_labels(own.boxes, own.weights)[key]) for key, value in label.items())
 
 
 @pytest.fixture

@@ -195,8 +195,7 @@ class Session:
     def export(self, key: str, kind: str, everything: bool) -> None:
         folder = Path(tempfile.mkdtemp(dir=self._scratch.name))
         file = self._exported(kind, everything, folder)
-        *old, _ = [*self.downloads, key]
-        for stale in old[: 1 - DOWNLOADS_KEPT]:
+        for stale in list(self.downloads)[: 1 - DOWNLOADS_KEPT]:
             shutil.rmtree(self.downloads.pop(stale).parent)
         self.downloads[key] = file
 

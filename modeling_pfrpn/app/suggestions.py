@@ -7,7 +7,7 @@ from typing import Any
 
 from cachetools import LRUCache
 
-from ..boxes.detections import CONFIDENT, Result, confident
+from ..boxes.detections import CONFIDENT, LOWEST_SCORE, Result, confident
 from ..common.digests import file_state, fingerprint
 from ..detection.pipeline import DetectorPipeline
 from ..fewshot.examples import read_support
@@ -15,7 +15,7 @@ from ..fewshot.pipeline import FewShotPipeline
 from ..fewshot.support import SupportSet
 from ..labelling.project.labels import Labels
 from ..labelling.project.project import Project
-from ..labelling.review import LOWEST_SCORE, doubt
+from ..labelling.review import doubt
 from ..model.modeling_pfrpn import PFRPNForObjectDetection
 
 EXAMPLE_IMAGES = 16
@@ -72,7 +72,8 @@ class Suggestions:
     def _load(self, key: Any) -> Callable[[Any], list[Result]]:
         few_shot = self.few_shot
         if isinstance(key, str):
-            model = PFRPNForObjectDetection.from_pretrained(self.project.detector_folder, dtype=few_shot.model.dtype)
+            dtype = few_shot.model.dtype if few_shot.model.dtype_was_given else None
+            model = PFRPNForObjectDetection.from_pretrained(self.project.detector_folder, dtype=dtype)
             self._watch(model)
             detector = DetectorPipeline(model, device=few_shot.device, tile_size=few_shot.tile_size)
             ids = self.project.labels.detector

@@ -13,7 +13,11 @@ from .ops import iou
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 CONFIDENT = 0.5
 """The proposal score from which a box is drawn, or exported as a label, unless another threshold is given."""
+LOWEST_SCORE = 0.05
+"""The faintest named box that is worth keeping, for those who choose a threshold later."""
 SAME_OBJECT_IOU = 0.6
+SECOND_NAME = 0.45
+"""What a detector's second name keeps of its score. It is then never confident, so the default output has none."""
 
 Result = dict[str, Any]
 """As Transformers' object-detection pipeline gives it: `score`, `label` and `box`, but not rounded to whole pixels."""
@@ -45,7 +49,7 @@ class Detections:
     def named(cls, boxes: Tensor, class_scores: Tensor) -> "Detections":
         """From each box's score for each class."""
         scores, labels = class_scores.topk(min(2, class_scores.shape[1]))
-        shares = scores[:, -1] / scores[:, 0].clamp(min=1e-9) * (scores.shape[1] > 1)
+        shares = SECOND_NAME * scores[:, -1] / scores[:, 0].clamp(min=1e-9) * (scores.shape[1] > 1)
         return cls(boxes, scores[:, 0], labels[:, 0], second_labels=labels[:, -1], second_shares=shares)
 
     @classmethod
@@ -89,6 +93,12 @@ class Detections:
 
     def __getitem__(self, kept: Tensor | slice) -> "Detections":
         return replace(self, **{name: value[kept] for name, value in self._tensors.items()})
+
+    def mirrored(self, width: int) -> "Detections":
+        """As they lie in the mirror image."""
+        swapped = [2, 1, 0, 3]
+        boxes = self.boxes[:, swapped] * torch.tensor([-1, 1, -1, 1]) + torch.tensor([width, 0, width, 0])
+        return replace(self, boxes=boxes, errors=None if self.errors is None else self.errors[:, swapped])
 
     def best(self, top_k: int | None, duplicate_iou: float | None = None, all_from: float = torch.inf) -> "Detections":
         """The best `top_k`, and all that score `all_from` or more, best first; after soft-NMS if it has an IoU."""

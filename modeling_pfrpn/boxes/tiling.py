@@ -17,6 +17,10 @@ MERGE_IOU = 0.3
 Window = tuple[int, int, int, int]
 
 
+def tiles_per_batch(device: torch.device) -> int:
+    return 1 if device.type == "cpu" else 8
+
+
 def tile_grid(size_wh: Tensor, tile_wh: Tensor, overlap: float) -> Tensor:
     """The corners of the fewest evenly spaced tiles that cover an image and overlap by at least that share."""
     spare = (size_wh - tile_wh).clamp(min=0).double()

@@ -7,3 +7,8 @@ class DataError(ValueError):
 
 class ImageError(ValueError):
     """An image is missing, damaged, too large or in a form that is not supported."""
+
+
+def printable(text: str) -> str:
+    """For a line with users' names in it, which stay text on a terminal too."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)

@@ -61,8 +61,7 @@ class Source(SourceDescription):
         if self.resolved_format == "hub":
             records = stream_records(self, shuffle_seed)
         else:
-            listed = self._annotations.records
-            records = iter(listed if shuffle_seed is None else random.Random(shuffle_seed).sample(listed, len(listed)))
+            records = in_order(self._annotations.records, shuffle_seed)
         return records if self.fraction == 1 else filter(self._is_chosen, records)
 
     def _is_chosen(self, record: Record) -> bool:
@@ -86,6 +85,10 @@ class Source(SourceDescription):
             for batch in table.iter_batches(columns=columns):
                 digest = zlib.crc32(batch.serialize(), digest)
         return digest
+
+
+def in_order(records: list[Record], shuffle_seed: int | None) -> Iterator[Record]:
+    return iter(records if shuffle_seed is None else random.Random(shuffle_seed).sample(records, len(records)))
 
 
 def _stated(record: Record) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..boxes.detections import CONFIDENT
+from ..boxes.detections import CONFIDENT, LOWEST_SCORE
 from ..boxes.ops import cxcywh_to_xyxy
 from ..common.errors import DataError
 from ..images.pixels import normalize
@@ -21,7 +21,6 @@ from ..model.detector.passes import Scale, each_once, more_convincing, placed
 from ..model.image_processing_pfrpn import PFRPNImageProcessor
 from ..proposal.backends import example_pixels, exported
 
-LOWEST_SCORE = 0.05
 WHOLE = """
 whole (uint8[height, width, 3] image) => (float[n, 4] boxes, float[n] scores, int64[n] labels) {
     sides = Shape<end = 2>(image)

@@ -39,7 +39,7 @@ def as_reference(record: Record, classes: Collection[str] | None = None) -> dict
     }
 
 
-def _finished(source: Source) -> Iterator[Record]:
+def finished(source: Source) -> Iterator[Record]:
     """An image that is said to be partly labelled would make right boxes count as false."""
     return (record for record in source.records() if record.complete is not False)
 
@@ -59,7 +59,7 @@ def predict_source(
     needed_side: int | None = None,
 ) -> Entries:
     """`predict` gives the pipelines' results. They come in the source's order, whatever the number of processes."""
-    share, rows = processes.share(enumerate(_finished(source)), source.path), []
+    share, rows = processes.share(enumerate(finished(source)), source.path), []
     for batch in prefetched(lambda entry: entry[1].open(needed_side), share, batch_size, min(batch_size, 8)):
         opened = [future.result() for _, future in batch]
         results = predict([image for image, _ in opened])
@@ -87,6 +87,6 @@ def label_scores(entries: Entries, threshold: float) -> dict[str, Any]:
 
 def score_file(source: Source, saved: SavedPredictions) -> dict[str, Any]:
     """The recall of boxes that were found before."""
-    records = (record.checked() for record in _finished(source))
+    records = (record.checked() for record in finished(source))
     pairs = [(saved(record.image, record.size_wh or (0, 0), record.id), as_reference(record)) for record in records]
     return ProposalRecall().compute(**_entries(source, pairs))

@@ -14,6 +14,7 @@ from ..data.predictions import SavedPredictions
 from ..images.reading import LoadedImage
 from ..proposal.image_pipeline import ImagePipeline
 from ..proposal.pipeline_pfrpn import ObjectProposalPipeline
+from ..proposal.presets import EVERY_MAP
 from .examples import read_support
 from .learned.finder import LearnedFinder
 from .learned.viewer import VIEWS_KEPT
@@ -63,7 +64,9 @@ class FewShotPipeline(ImagePipeline):
             raise DataError("this model is a detector with classes of its own, and takes no examples")
         super().__init__(model, **kwargs)
         self.method = method = load_method(method, segmenter=segmenter, encoder=encoder, refinement=refinement)
-        self.proposer = ObjectProposalPipeline(model, backend, image_processor=self.image_processor, device=self.device)
+        self.proposer = ObjectProposalPipeline(
+            model, backend, image_processor=self.image_processor, device=self.device, preset=EVERY_MAP
+        )
         self.image_processor = self.proposer.image_processor
         self.precomputed = SavedPredictions(proposals) if proposals else None
         self.networks = Networks(self.proposer, method)

@@ -18,7 +18,7 @@ def to_tensor(image: Image.Image) -> Tensor:
 
 def normalize(pixels: Tensor) -> Tensor:
     """Standardise (..., 3, height, width) values in [0, 255] by ImageNet's statistics."""
-    mean, std = torch.tensor([IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD])[..., None, None] * 255
+    mean, std = torch.tensor([IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD], device=pixels.device)[..., None, None] * 255
     return pixels.to(torch.float32, memory_format=torch.contiguous_format, copy=True).sub_(mean).div_(std)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..boxes.detections import Result
-from ..common.errors import DataError
+from ..common.errors import DataError, printable
 from ..common.files import relative_path
 from ..common.processes import Processes
 from ..data.records import Record
@@ -61,9 +61,8 @@ def summary(rows: Iterable[Row], classes: Iterable[str], failures: int, kept: in
     parts = [f"{images} image{'s' * (images != 1)}, {counts.total()} box{'es' * (counts.total() != 1)} ({by_class})"]
     parts += [f"{len(empty)} with no box" + f" ({named})" * bool(empty)]
     parts += [f"{failures} unreadable"] * bool(failures) + [f"{kept} of your files kept"] * bool(kept)
-    text = "pfrpn: " + "; ".join(parts) + ". Nothing was found: try a lower --threshold" * (not counts.total())
-    # Names stay text on a terminal too.
-    return "".join(letter if letter.isprintable() else " " for letter in text)
+    advice = ". Nothing was found: try a lower --threshold" * (not counts.total())
+    return printable("pfrpn: " + "; ".join(parts) + advice)
 
 
 def label_files(root: Path, images: dict[str, Path], destinations: Destinations, load: Callable[[], Finder]) -> int:

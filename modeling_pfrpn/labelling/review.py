@@ -4,10 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ..boxes.detections import Result
+from ..boxes.detections import LOWEST_SCORE, Result
 from .outputs.tables import Row
-
-LOWEST_SCORE = 0.05
 
 
 def doubt(results: list[Result]) -> float:

@@ -1,5 +1,6 @@
 """Images and annotations in, boxes in the images' own pixels out."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,7 +16,7 @@ from ..boxes.detections import Detections, check_threshold
 from ..boxes.ops import cxcywh_to_xyxy, xyxy_to_cxcywh
 from ..images.pixels import pad_batch, resized_pixels
 from ..images.reading import load_image
-from .dense.neck import whole_cells
+from .dense.neck import CELL, whole_cells
 
 SETTINGS = {
     "size": dict,
@@ -99,6 +100,14 @@ class PFRPNImageProcessor(BaseImageProcessor):
         """The side that an image must keep when it is decoded at a reduced size; None where it must not be."""
         side = max(self.resized_size((1, 1))) if self.in_whole_cells else max(self.size.values())
         return side if self.antialias else None
+
+    def scaled(self, side: float) -> "PFRPNImageProcessor":
+        """One whose inputs' sides are so many times as long."""
+        if side == 1:
+            return self
+        other, power = copy.copy(self), 2 if self.in_whole_cells else 1
+        other.size = {key: max(round(value * side**power / CELL), 2) * CELL for key, value in self.size.items()}
+        return other
 
     def resized_size(self, size_wh: tuple[int, int]) -> tuple[int, int]:
         """The model's input (height, width) for an image of this (width, height)."""

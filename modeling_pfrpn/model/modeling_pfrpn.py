@@ -27,6 +27,7 @@ from .dino.release import ReleaseDesign
 from .parts.kernels import fast_kernels
 from .parts.levels import Levels
 from .parts.predictions import Labels, Prompt
+from .parts.quick_backbone import has_fast_bfloat16, quick_backbone
 from .sharing import PUSH_OPTIONS, completing, push
 
 DESIGNS: dict[str, type[Design]] = {
@@ -97,6 +98,8 @@ class PFRPNForObjectDetection(stock.GroundingDinoPreTrainedModel):
     accepts_loss_kwargs = False
     # The name of the backbone, if it was loaded by name and has not been in training since.
     loaded_backbone: str | None = None
+    # Whoever names a dtype gets exactly that.
+    dtype_was_given = False
     _supports_sdpa = True
     _no_split_modules = ["EncoderLayer", "DecoderLayer"]
     # Grounding DINO's own version of this hook leaves every layer untouched.
@@ -166,11 +169,12 @@ class PFRPNForObjectDetection(stock.GroundingDinoPreTrainedModel):
         cls, pretrained_model_name_or_path: str | os.PathLike[str] | None, *args: Any, **kwargs: Any
     ) -> Any:
         """As in Transformers, but float32 unless a dtype is asked for, and a backbone left out is loaded by name."""
-        if kwargs.get("dtype") in (None, "auto"):
-            kwargs["dtype"] = kwargs.pop("torch_dtype", None) or torch.float32
+        given = [dtype for key in ("dtype", "torch_dtype") if (dtype := kwargs.pop(key, None)) not in (None, "auto")]
+        kwargs["dtype"] = given[0] if given else torch.float32
         with no_progress_bars():
             loaded = super().from_pretrained(pretrained_model_name_or_path, *args, **kwargs)
         model = loaded[0] if isinstance(loaded, tuple) else loaded
+        model.dtype_was_given = bool(given)
         if not model.config.stores_backbone:
             model.load_stock_backbone(**{key: kwargs[key] for key in HUB_OPTIONS if key in kwargs})
             model.config.stores_backbone = True
@@ -203,10 +207,26 @@ class PFRPNForObjectDetection(stock.GroundingDinoPreTrainedModel):
             self.loaded_backbone = None
         return super().train(mode)
 
-    def extract_features(self, pixel_values: Tensor) -> tuple[Tensor, ...]:
-        """The backbone's feature maps, which `forward` also accepts as `backbone_features`."""
-        with fast_kernels(pixel_values):
-            return tuple(self.backbone(self.design.backbone_input(pixel_values).to(self.backbone.dtype)).feature_maps)
+    @property
+    def lowers_precision(self) -> bool:
+        """Whether, in inference, the backbone multiplies in bfloat16 though its weights are float32."""
+        return self.config.auto_precision and not self.dtype_was_given and has_fast_bfloat16(self.device)
+
+    def run_backbone(self, pixels: Tensor, skipped: int = 0) -> tuple[Tensor, ...]:
+        """The backbone's maps of pixels that are ready for it, without the last so many."""
+        backbone, maps = self.backbone, len(self.backbone.channels) - skipped
+        if not (self.training or torch.is_grad_enabled() or torch.compiler.is_compiling() or torch.jit.is_tracing()):
+            backbone = quick_backbone(backbone, maps, self.lowers_precision and backbone.dtype == torch.float32)
+        with fast_kernels(pixels):
+            return tuple(backbone(pixels.to(backbone.dtype)).feature_maps)[:maps]
+
+    def extract_features(self, pixel_values: Tensor, skipped: int | None = None) -> tuple[Tensor, ...]:
+        """The backbone's feature maps, which `forward` also accepts as `backbone_features`.
+
+        Up to `config.optional_maps` of the last can be `skipped`. By default, inference skips `config.skipped_maps`.
+        """
+        usual = 0 if self.training else self.config.skipped_maps
+        return self.run_backbone(self.design.backbone_input(pixel_values), usual if skipped is None else skipped)
 
     def forward(
         self,
@@ -247,7 +267,7 @@ class PFRPNForObjectDetection(stock.GroundingDinoPreTrainedModel):
         assert self.classifier is not None and proposed.pred_boxes is not None and proposed.scores is not None
         with fast_kernels(pixel_values):
             return [
-                self.classifier(Seen.of(pixel_values, features, pixel_mask, row), boxes, scores, self.backbone)
+                self.classifier(Seen.of(pixel_values, features, pixel_mask, row), boxes, scores, self.run_backbone)
                 for row, (boxes, scores) in enumerate(zip(proposed.pred_boxes, proposed.scores, strict=True))
             ]
 
@@ -282,7 +302,7 @@ class PFRPNForObjectDetection(stock.GroundingDinoPreTrainedModel):
                     losses["loss_router"] = self.config.router_loss_coefficient * balance
                 if self.classifier is not None:
                     seen = [Seen.of(pixel_values, features, pixel_mask, row) for row in range(len(labels))]
-                    losses["loss_name"] = self.classifier.loss(seen, labels, self.backbone)
+                    losses["loss_name"] = self.classifier.loss(seen, labels, self.run_backbone)
         last = decoded.layers[-1]
         return PFRPNOutput(
             loss=torch.stack(list(losses.values())).sum() if losses else None,

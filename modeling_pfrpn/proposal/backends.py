@@ -19,8 +19,8 @@ from torch import Tensor, nn
 from ..common.digests import fingerprint, weights_digest
 from ..common.files import atomic
 
-Network = Callable[[Tensor], dict[str, Any]]
-"""From unpadded `pixel_values` to a tensor for each of `OUTPUTS`, and all the backbone's `maps`."""
+Network = Callable[[Tensor, int], dict[str, Any]]
+"""From unpadded `pixel_values`, and how many maps to skip, to each of `OUTPUTS` and the backbone's `maps`."""
 
 OUTPUTS = ("logits", "pred_boxes", "scores", "features", "box_errors")
 
@@ -39,9 +39,13 @@ class Inference(nn.Module):
         return tuple(part for part in outputs if part is not None)
 
 
-class _Backbone(Inference):
-    def forward(self, pixel_values: Tensor, features: None = None) -> tuple[Tensor, ...]:  # type: ignore[override]
-        return self.model.extract_features(pixel_values)
+class _Backbone(nn.Module):
+    def __init__(self, model: Any, skipped: int) -> None:
+        super().__init__()
+        self.model, self.skipped = model, skipped
+
+    def forward(self, pixel_values: Tensor) -> tuple[Tensor, ...]:
+        return self.model.extract_features(pixel_values, self.skipped)
 
 
 def _require(package: str) -> None:
@@ -103,7 +107,7 @@ def _openvino(path: Path) -> Callable[[np.ndarray], Any]:
 ENGINES = {"onnxruntime": _onnxruntime, "openvino": _openvino}
 
 
-def load_backbone(name: str, model: Any, any_size: bool) -> Callable[[Tensor], tuple[Tensor, ...]]:
+def load_backbone(name: str, model: Any, any_size: bool) -> Callable[..., tuple[Tensor, ...]]:
     """Another engine runs the backbone, which is most of the work: exported for any size, or for each, and cached.
 
     The rest stays in PyTorch: an engine that lowers precision for speed would round the boxes' coordinates too.
@@ -113,18 +117,19 @@ def load_backbone(name: str, model: Any, any_size: bool) -> Callable[[Tensor], t
 
     _require(name)
 
-    @lru_cache(maxsize=2)
-    def engine(size_hw: tuple[int, ...] | None) -> Callable[[np.ndarray], Any]:
+    @lru_cache(maxsize=4)
+    def engine(size_hw: tuple[int, ...] | None, skipped: int) -> Callable[[np.ndarray], Any]:
         made_from = [weights_digest(model.backbone), model.config.design, str(model.config.backbone_config), size_hw]
-        path = cached_assets_path("pfrpn", "onnx") / f"{fingerprint(made_from)}.onnx"
+        path = cached_assets_path("pfrpn", "onnx") / f"{fingerprint([*made_from, skipped])}.onnx"
         with FileLock(f"{path}.lock"):
             if not path.exists():
                 with atomic(path) as draft:
-                    export_onnx(_Backbone(model), draft, size_hw)
+                    export_onnx(_Backbone(model, skipped), draft, size_hw)
         return ENGINES[name](path)
 
-    def extract(pixels: Tensor) -> tuple[Tensor, ...]:
-        rows = [engine(None if any_size else tuple(pixels.shape[2:]))(image[None].cpu().numpy()) for image in pixels]
+    def extract(pixels: Tensor, skipped: int = 0) -> tuple[Tensor, ...]:
+        run = engine(None if any_size else tuple(pixels.shape[2:]), skipped)
+        rows = [run(image[None].cpu().numpy()) for image in pixels]
         return tuple(torch.from_numpy(np.concatenate(maps)).to(pixels.device) for maps in zip(*rows, strict=True))
 
     return model.extract_features if name == "torch" else extract
@@ -133,8 +138,9 @@ def load_backbone(name: str, model: Any, any_size: bool) -> Callable[[Tensor], t
 def load_backend(name: str, model: Any, any_size: bool) -> Network:
     extract = load_backbone(name, model, any_size)
 
-    def run(pixels: Tensor) -> dict[str, Any]:
-        features = extract(pixels)
-        return dict(zip(OUTPUTS, Inference(model)(pixels, features), strict=False)) | {"maps": features}
+    def run(pixels: Tensor, skipped: int) -> dict[str, Any]:
+        features = extract(pixels, skipped)
+        outputs = zip(OUTPUTS, Inference(model)(pixels, features), strict=False)
+        return {name: value.cpu() for name, value in outputs if name != "features"} | {"maps": features}
 
     return run

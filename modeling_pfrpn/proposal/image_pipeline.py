@@ -14,6 +14,7 @@ from ..boxes.detections import check_threshold
 from ..common.streams import prefetched
 from ..images.reading import LoadedImage, load_image
 from ..model.sharing import push
+from .presets import looks_of
 
 
 def _is_one_image(inputs: Any) -> bool:
@@ -44,6 +45,7 @@ class ImagePipeline(Pipeline):
             if options.get(name) is not None and not (options[name] >= least and options[name] % 1 == 0):
                 raise ValueError(f"{name} must be a whole number of at least {least}, not {options[name]}")
         check_threshold(options.get("threshold") or 0)
+        looks_of(options.get("preset") or "default")
         first, second, third = (
             {name: options[name] for name in names if options.get(name) is not None} for names in stages
         )

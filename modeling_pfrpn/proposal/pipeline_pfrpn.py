@@ -1,25 +1,28 @@
 """`pipeline("object-proposal")`."""
 
 import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..boxes.agreement import agreed
 from ..boxes.detections import Detections, Result
 from ..boxes.nms import linear_decay
-from ..boxes.tiling import MERGE_IOU, Window, in_image, merged, tile_windows
+from ..boxes.tiling import MERGE_IOU, Window, in_image, merged, tile_windows, tiles_per_batch
 from ..common.streams import batched
+from ..images.pixels import normalize, resized, to_tensor
 from ..images.reading import LoadedImage
 from ..model.image_processing_pfrpn import RAW_PROPOSALS, Limits, PFRPNImageProcessor
 from .backends import load_backend
 from .closer_look import Pass, closer_windows
 from .image_pipeline import ImagePipeline
-
-TILES_PER_GPU_BATCH = 8
+from .presets import Look, Looks, looks_of
 
 
 @dataclass
@@ -30,6 +33,9 @@ class Proposed:
     features: list[Tensor] = field(default_factory=list)
 
 
+Run = Callable[[list[LoadedImage]], list[Proposed]]
+
+
 class ObjectProposalPipeline(ImagePipeline):
     """Finds the objects in images, with no prompt.
 
@@ -38,12 +44,13 @@ class ObjectProposalPipeline(ImagePipeline):
         top_k: The most boxes an image. By default all that reach the threshold or, with no threshold, 100.
         all_from: A score from which boxes are kept even past `top_k`.
         tile_size: Run overlapping tiles of this many pixels a side, in place of those that are chosen by default.
+        preset: "fast", "default" or "accurate".
 
     Only when it is made:
         backend: "torch", "openvino" or "onnxruntime".
     """
 
-    forward_options = ("top_k", "threshold", "all_from", "tile_size")
+    forward_options = ("top_k", "threshold", "all_from", "tile_size", "preset")
 
     def __init__(self, model: Any, backend: str = "torch", **kwargs: Any) -> None:
         super().__init__(model, **(kwargs if backend == "torch" else {"device": "cpu"} | kwargs))
@@ -53,7 +60,8 @@ class ObjectProposalPipeline(ImagePipeline):
         self._network = load_backend(backend, self.model.eval(), self.image_processor.in_whole_cells)
 
     def needed_side(self, **forward_options: Any) -> int | None:
-        return None if forward_options.get("tile_size") else self.image_processor.needed_side
+        widest = max(look.side for look in looks_of(forward_options.get("preset", "default")))
+        return None if forward_options.get("tile_size") else self.image_processor.scaled(widest).needed_side
 
     def _forward(
         self,
@@ -62,16 +70,14 @@ class ObjectProposalPipeline(ImagePipeline):
         threshold: float = 0.0,
         all_from: float = torch.inf,
         tile_size: int | None = None,
+        preset: str | Looks = "default",
     ) -> list[Proposed]:
         limits = Limits.of(top_k, threshold, all_from)
-        proposed = self.one_pass(images, limits)
+        run = partial(self.one_pass, limits=limits, looks=looks_of(preset))
+        proposed = run(images)
         for image, whole in zip(images, proposed, strict=True):
             first = self._as_pass(whole.detections, (0, 0, *image.size_wh))
-            parts = (
-                self._on_tiles(image, first, int(tile_size), limits)
-                if tile_size
-                else self._closer(image, first, limits)
-            )
+            parts = self._on_tiles(image, first, int(tile_size), run) if tile_size else self._closer(image, first, run)
             if len(parts) > 1:
                 # Tiles overlap, so even a model that answers each object once has duplicates now.
                 decay = linear_decay(self.image_processor.duplicate_iou or MERGE_IOU)
@@ -79,18 +85,23 @@ class ObjectProposalPipeline(ImagePipeline):
             whole.detections = self.image_processor.finished(whole.detections, image.size_wh, limits)
         return proposed
 
-    def one_pass(self, images: list[LoadedImage], limits: Limits) -> list[Proposed]:
+    def one_pass(self, images: list[LoadedImage], limits: Limits, looks: Looks) -> list[Proposed]:
         """Each image's boxes as the network gives them, with no closer look and no alternatives."""
+        each = zip(*(self._look(images, limits, look) for look in looks), strict=True)
+        return [Proposed(agreed([one.detections for one in own]), own[0].features) for own in each]
+
+    def _look(self, images: list[LoadedImage], limits: Limits, look: Look) -> list[Proposed]:
         # Only images of one input size share a batch. Padding would change their results.
-        groups: dict[tuple[int, int], list[int]] = {}
+        processor, groups, proposed = self.image_processor.scaled(look.side), defaultdict(list), {}
         for index, image in enumerate(images):
-            groups.setdefault(self.image_processor.resized_size(image.size_wh), []).append(index)
-        proposed = {}
-        for indices in groups.values():
-            pixel_values = self.image_processor([images[index] for index in indices])["pixel_values"]
-            outputs = self._network(pixel_values.to(self.device))
+            groups[processor.resized_size(image.size_wh)].append(index)
+        for size_hw, indices in groups.items():
+            pixels = torch.stack([to_tensor(resized(images[i].rgb, size_hw, processor.antialias)) for i in indices])
+            pixels = normalize(pixels.to(self.device))
+            outputs = self._network(pixels.flip(3) if look.mirrored else pixels, look.skipped_by(self.model.config))
             for row, index in enumerate(indices):
-                found = self.image_processor.detections(outputs, row, images[index].size_wh, limits)
+                found = processor.detections(outputs, row, images[index].size_wh, limits)
+                found = found.mirrored(images[index].size_wh[0]) if look.mirrored else found
                 proposed[index] = Proposed(found, [level[row] for level in outputs["maps"]])
         return [proposed[index] for index in range(len(images))]
 
@@ -100,24 +111,24 @@ class ObjectProposalPipeline(ImagePipeline):
             window, math.sqrt(math.prod(self.image_processor.resized_size(size_wh)) / math.prod(size_wh)), found
         )
 
-    def _passes(self, image: LoadedImage, windows: list[Window], limits: Limits) -> Iterator[Pass]:
-        for batch in batched(windows, 1 if self.device.type == "cpu" else TILES_PER_GPU_BATCH):
+    def _passes(self, image: LoadedImage, windows: list[Window], run: Run) -> Iterator[Pass]:
+        for batch in batched(windows, tiles_per_batch(self.device)):
             tiles = [LoadedImage(tile := image.whole_rgb.crop(window), tile.size) for window in batch]
-            for window, proposed in zip(batch, self.one_pass(tiles, limits), strict=True):
+            for window, proposed in zip(batch, run(tiles), strict=True):
                 yield self._as_pass(in_image(proposed.detections, window, image.size_wh), window)
 
-    def _closer(self, image: LoadedImage, seen: Pass, limits: Limits, wider_scale: float = 0.0) -> list[Detections]:
+    def _closer(self, image: LoadedImage, seen: Pass, run: Run, wider_scale: float = 0.0) -> list[Detections]:
         """What is believed of a pass, and of each closer one that it leads to."""
         windows = closer_windows(seen) if self.image_processor.looks_closer else []
-        closer = (self._closer(image, part, limits, seen.reach) for part in self._passes(image, windows, limits))
+        closer = (self._closer(image, part, run, seen.reach) for part in self._passes(image, windows, run))
         return [seen.believed(wider_scale, windows), *chain.from_iterable(closer)]
 
-    def _on_tiles(self, image: LoadedImage, first: Pass, tile_size: int, limits: Limits) -> list[Detections]:
+    def _on_tiles(self, image: LoadedImage, first: Pass, tile_size: int, run: Run) -> list[Detections]:
         """The same for the whole image and for tiles that cover it, down to `tile_size`."""
         parts, wider, wider_scale = [], [first], 0.0
         for windows in tile_windows(image.size_wh, tile_size):
             parts += [seen.believed(wider_scale, [seen.window]) for seen in wider]
-            wider_scale, wider = wider[0].reach, list(self._passes(image, windows, limits))
+            wider_scale, wider = wider[0].reach, list(self._passes(image, windows, run))
         return parts + [seen.believed(wider_scale, []) for seen in wider]
 
     def postprocess(self, output: Proposed) -> list[Result]:

@@ -23,11 +23,11 @@ from ..images.pixels import normalize, to_tensor
 from ..model.image_processing_pfrpn import PFRPNImageProcessor
 from ..model.modeling_pfrpn import PFRPNForObjectDetection
 from .augmentation.views import Targets
+from .batches import Sample
 from .recipe import TrainingSource
-from .stream import Pending, Sample, fresh_samples
-from .teacher import Teacher, completed
+from .stream import Pending, fresh_samples
 
-LAYOUT = 2
+LAYOUT = 3
 """Raise it when a view's file changes, so that older caches are made again."""
 
 
@@ -37,10 +37,10 @@ def _decode(jpeg: Tensor) -> Tensor:
 
 def _read(file: Path) -> Sample:
     with safe_open(file, "pt") as stored:
-        jpeg, features, scale, found = map(stored.get_tensor, ("jpeg", "features", "scale", "teacher"))
+        jpeg, features, scale = map(stored.get_tensor, ("jpeg", "features", "scale"))
         targets = Targets(*map(stored.get_tensor, ("boxes", "weights", "model_labelled", "names")))
         features = features.bfloat16().mul_(scale)
-        return Sample(stored.metadata()["image_id"], _decode(jpeg), completed(targets, found), features)
+        return Sample(stored.metadata()["image_id"], _decode(jpeg), targets, features)
 
 
 @dataclass
@@ -51,7 +51,6 @@ class FeatureCache:
     model: PFRPNForObjectDetection
     processor: PFRPNImageProcessor
     dtype: torch.dtype
-    teachers: dict[str, Teacher]
     turn: int = 0
     turns: int = 1
 
@@ -60,9 +59,8 @@ class FeatureCache:
         self._made_by = [backbone, self.processor.size, self.turn, LAYOUT]
 
     def _files(self, source: TrainingSource) -> list[Path]:
-        # These three change which views are used, not what they hold.
-        settings = asdict(source) | {"weight": None, "cached_views": None, "model_labels": None}
-        settings["teacher"] = source.teacher and self.teachers[source.teacher].state
+        # These change which views are used, not what they hold.
+        settings = asdict(source) | dict.fromkeys(("weight", "cached_views", "model_labels", "teacher"))
         folder = self.root / fingerprint([settings, source.state, self._made_by])
         return [folder / f"{index}.safetensors" for index in range(-(-source.cached_views // self.turns))]
 
@@ -72,24 +70,23 @@ class FeatureCache:
         files = self._files(source)
         if all(file.exists() for file in files):
             return
-        model, teacher = copy.deepcopy(self.model).to(self.dtype).eval(), self.teachers.get(source.teacher or "")
+        model = copy.deepcopy(self.model).to(self.dtype).eval()
         views = zip(files, fresh_samples(source, self.processor, self.turn), strict=False)
         for file, pending in processes.share(views, "Caching", len(files), on_view is not None):
             if on_view:
                 on_view()
             if not file.exists():
-                self._write(pending(), model, teacher, file)
+                self._write(pending(), model, file)
 
-    def _write(self, sample: Sample, model: PFRPNForObjectDetection, teacher: Teacher | None, file: Path) -> None:
+    def _write(self, sample: Sample, model: PFRPNForObjectDetection, file: Path) -> None:
         buffer = io.BytesIO()
         to_pil_image(sample.pixels).save(buffer, "JPEG", quality=92)
         jpeg = torch.frombuffer(bytearray(buffer.getvalue()), dtype=torch.uint8)
         pixel_values = normalize(_decode(jpeg))[None].to(model.device)
-        maps = model.extract_features(pixel_values)
+        maps = model.extract_features(pixel_values, 0)
         features = torch.cat([part[0].permute(1, 2, 0) for part in maps], 2).float().cpu()
         scale = (features.abs().amax((0, 1)) / 126).clamp(min=1e-6).bfloat16()
         tensors = {"features": (features / scale).round().char(), "scale": scale, "jpeg": jpeg}
-        tensors["teacher"] = teacher(pixel_values, maps) if teacher else torch.zeros(0, 5)
         with atomic(file) as draft:
             save_file(tensors | vars(sample.targets), draft, {"image_id": sample.image_id})
 

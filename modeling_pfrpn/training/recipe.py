@@ -1,8 +1,9 @@
 """A training recipe: a YAML file, the files that it builds on, and overrides from the command line."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import InitVar, dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
@@ -10,14 +11,16 @@ from transformers import TrainingArguments
 
 from ..common.errors import DataError
 from ..common.settings import parse_yaml, read_yaml, validated
-from ..data.records import Annotations
-from ..data.sources import Source
+from ..data.readers.hub import parquet_files
+from ..data.records import Annotations, Record
+from ..data.sources import Source, in_order
 from ..model.configuration_pfrpn import PFRPNConfig
 from ..model.image_processing_pfrpn import SETTINGS
 from .augmentation.transforms import Augmentation
 
 TEXT_KEYS = {"path", "images", "output_dir", "cache_dir", "start_from", "backbone", "hub_model_id", "split", "name"}
 TEXT_KEYS |= {"teacher"}
+MOST_HELD_BYTES = 2**28
 
 
 @dataclass
@@ -28,9 +31,18 @@ class TrainingSource(Source):
     augmentation: Augmentation = field(default_factory=Augmentation)
     # Draw this many views once, keep them with their frozen features under `cache_dir`, and repeat them.
     cached_views: int = 0
-    # A dense model on the same frozen backbone, whose boxes fill in what cached views leave unlabelled.
+    # A dense model on the same frozen backbone, whose boxes fill in what the views leave unlabelled.
     teacher: str | None = None
     model_labels: bool = True
+
+    @cached_property
+    def held(self) -> list[Record] | None:
+        """The rows of small Parquet files. As a stream, each worker would read them all on every pass."""
+        files = parquet_files(self) if self.resolved_format == "hub" else []
+        return list(super().records()) if 0 < sum(file.stat().st_size for file in files) < MOST_HELD_BYTES else None
+
+    def records(self, shuffle_seed: int | None = None) -> Iterator[Record]:
+        return super().records(shuffle_seed) if self.held is None else in_order(self.held, shuffle_seed)
 
 
 @dataclass

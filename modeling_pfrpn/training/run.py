@@ -111,19 +111,16 @@ def _openers(
     fixed = "height" in sizes[0]
     if not fixed and any(source.augmentation.mosaic for source in sources):
         raise DataError("mosaics need `sizes`, or a processor with a fixed height and width")
-    if not any(source.cached_views or source.teacher for source in sources):
+    if not any(source.cached_views for source in sources):
         return [
             partial(fresh_samples, processor=sized, seed=arguments.seed + turn) for turn, sized in enumerate(processors)
         ]
     frozen = not any(parameter.requires_grad for parameter in model.backbone.parameters())
     if not (frozen and model.config.dense and fixed and all(source.cached_views for source in sources)):
-        raise DataError(
-            "cached_views and a teacher need a dense model, a frozen backbone, fixed sizes, and a count on every source"
-        )
+        raise DataError("cached_views needs a dense model, a frozen backbone, fixed sizes, and a count on every source")
     precision = torch.bfloat16 if arguments.bf16 else torch.float32
-    teachers = {name: Teacher(name, model, precision) for name in {source.teacher for source in sources} if name}
     caches = [
-        FeatureCache(Path(recipe.cache_dir), model, sized, precision, teachers, turn, len(sizes))
+        FeatureCache(Path(recipe.cache_dir), model, sized, precision, turn, len(sizes))
         for turn, sized in enumerate(processors)
     ]
     for cache in caches:
@@ -182,6 +179,8 @@ def trainer_for(
 
     sources = [source for source in recipe.train if source.weight > 0]
     if survey:
+        # The class head reads every map.
+        model.config.optional_maps = model.config.skipped_maps = 0
         recipe, sources = replace(recipe, sizes=recipe.sizes or [survey.view_hw]), list(map(survey.scaled, sources))
     openers = _openers(recipe, sources, model, processor, arguments, processes, on_view)
     stream = BatchStream(
@@ -206,6 +205,7 @@ def trainer_for(
         processing_class=processor,
         optimizers=(optimizer, None),
     )
+    trainer.teachers = {name: Teacher(name, model, precision) for name in {one.teacher for one in sources} if name}
     if survey:
         trainer.survey, trainer.untrained = survey, copy.deepcopy(model, {id(model.backbone): model.backbone}).eval()
     return trainer

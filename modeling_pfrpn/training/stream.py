@@ -14,30 +14,17 @@ from itertools import chain, count, islice, product
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.utils.data import IterableDataset, get_worker_info
 
 from ..common.digests import fingerprint
 from ..common.errors import DataError
 from ..common.streams import batched
 from ..data.records import Record
-from ..images.pixels import normalize, pad_batch
-from ..model.image_processing_pfrpn import PFRPNImageProcessor, make_labels
+from ..model.image_processing_pfrpn import PFRPNImageProcessor
 from .augmentation.chance import seeded
 from .augmentation.transforms import RECORDS_PER_VIEW, make_view
-from .augmentation.views import Targets
+from .batches import Sample, packed
 from .recipe import TrainingSource
-
-
-@dataclass
-class Sample:
-    """uint8 pixels, targets as fractions, and perhaps the frozen backbone's features."""
-
-    image_id: str
-    pixels: Tensor
-    targets: Targets
-    features: Tensor | None = None
-
 
 Pending = Callable[[], Sample]
 """A sample that is not decoded yet."""
@@ -64,19 +51,12 @@ def fresh_samples(source: TrainingSource, processor: PFRPNImageProcessor, seed: 
             raise DataError(f"{source.path}: no images to train on")
 
 
-def _without_model_labels(pending: Pending) -> Sample:
+def _as_taught(source: TrainingSource, pending: Pending) -> Sample:
+    """With its source's teacher, or else with no model's labels at all."""
     sample = pending()
+    if source.model_labels:
+        return replace(sample, teacher=source.teacher)
     return replace(sample, targets=sample.targets[~sample.targets.model_labelled])
-
-
-def collate(samples: list[Sample]) -> dict[str, Any]:
-    batch: dict[str, Any] = pad_batch([normalize(sample.pixels) for sample in samples])
-    batch["labels"] = [make_labels(sample.targets.boxes, sample.targets.weights) for sample in samples]
-    batch["image_ids"] = [sample.image_id for sample in samples]
-    features = [sample.features for sample in samples if sample.features is not None]
-    if len(features) == len(samples):
-        batch["backbone_features"] = (torch.stack(features).permute(0, 3, 1, 2),)
-    return batch
 
 
 @dataclass
@@ -97,10 +77,7 @@ class BatchStream(IterableDataset[dict[str, Any]]):
     batches: int | None = None
 
     def _mixture(self, turn: int) -> Iterator[Pending]:
-        streams = [
-            samples if source.model_labels else map(partial(partial, _without_model_labels), samples)
-            for source, samples in zip(self.sources, map(self.openers[turn], self.sources), strict=True)
-        ]
+        streams = [map(partial(partial, _as_taught, source), self.openers[turn](source)) for source in self.sources]
         chooser, weights = random.Random(self.seed + turn), [source.weight for source in self.sources]
         while True:
             yield next(chooser.choices(streams, weights)[0])
@@ -112,7 +89,7 @@ class BatchStream(IterableDataset[dict[str, Any]]):
             cached = source.cached_views // len(self.openers)
             count = min(cached, most) or math.ceil(most * source.weight / total)
             for pending in islice(opener(source), count):
-                yield pending() if source.model_labels else _without_model_labels(pending)
+                yield _as_taught(source, pending)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         worker = get_worker_info()
@@ -125,4 +102,4 @@ class BatchStream(IterableDataset[dict[str, Any]]):
         for step in islice(
             chain.from_iterable(zip(*sizes, strict=True)), self.batches_done + turn, self.batches, workers
         ):
-            yield collate([pending() for pending in step[self.rank * self.batch_size :][: self.batch_size]])
+            yield packed([pending() for pending in step[self.rank * self.batch_size :][: self.batch_size]])

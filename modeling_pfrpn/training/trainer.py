@@ -16,7 +16,9 @@ from ..data.sources import Source
 from ..evaluation.scoring import score_source
 from ..model.sharing import write_card
 from ..proposal.pipeline_pfrpn import ObjectProposalPipeline
+from .batches import model_inputs
 from .stream import BatchStream
+from .teacher import Teacher
 
 WHOLE = "complete"
 """The file that is written last into a checkpoint."""
@@ -60,6 +62,7 @@ class ProposalTrainer(Trainer):
     train_dataset: BatchStream
     eval_dataset: Source | None
     control: TrainerControl
+    teachers: dict[str, Teacher] = {}
     # In a run that ends with a detector: what is known of the classes, and the model as it began.
     survey: Any = None
     untrained: Any = None
@@ -83,9 +86,15 @@ class ProposalTrainer(Trainer):
             pin_memory=self.args.device.type == "cuda",
         )
 
+    def _taught_inputs(self, batch: dict[str, Any]) -> dict[str, Any]:
+        inputs = model_inputs(batch)
+        for name, teacher in self.teachers.items():
+            if rows := [row for row, own in enumerate(batch["teachers"]) if own == name]:
+                teacher.teach(inputs, rows)
+        return inputs
+
     def compute_loss(self, model: nn.Module, inputs: dict[str, Any], *_: Any, **__: Any) -> Tensor:
-        image_ids = inputs.pop("image_ids")
-        outputs = model(**inputs)
+        outputs, image_ids = model(**self._taught_inputs(inputs)), inputs["image_ids"]
         if not outputs["loss"].isfinite():
             raise FloatingPointError(
                 f"the loss is not finite at step {self.state.global_step + 1}, on {'; '.join(image_ids)}"

@@ -18,6 +18,7 @@ from ...model.dense.neck import CELL
 from ...model.dense.pooling import sides
 from ...model.image_processing_pfrpn import Limits, PFRPNImageProcessor
 from ...proposal.pipeline_pfrpn import ObjectProposalPipeline
+from ...proposal.presets import EVERY_MAP
 from ..features import FeatureEncoder
 from ..support import ExampleImage
 from .naming import in_crops
@@ -58,7 +59,8 @@ class Viewer:
         if given is None and self.recent and (known := self.recent.get(_digest(pixels))):
             return self._remembered(known)
         if given is None:
-            proposed = self.proposer.one_pass([LoadedImage(shown if self.lends else tile, tile.size)], self._limits)[0]
+            image = LoadedImage(shown if self.lends else tile, tile.size)
+            (proposed,) = self.proposer.one_pass([image], self._limits, EVERY_MAP)
             boxes, objectness = proposed.detections.boxes, proposed.detections.scores
             if self.lends:
                 maps = torch.stack(proposed.features).permute(2, 3, 0, 1)

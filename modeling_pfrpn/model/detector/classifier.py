@@ -13,7 +13,7 @@ from transformers import initialization as init
 from ...boxes.ops import cxcywh_to_xyxy, intersection, iou
 from ..configuration_pfrpn import PFRPNConfig
 from ..parts.predictions import Labels
-from .description import COLOUR, IN_CROP, IN_VIEW, SHAPE, Blocks, Seen
+from .description import COLOUR, IN_CROP, IN_VIEW, SHAPE, Backbone, Blocks, Seen
 
 WAVES = 128
 COPY_IOU = 0.6
@@ -67,7 +67,7 @@ class Classifier(nn.Module):
     def initialize(self) -> None:
         init.zeros_(self.shift)
 
-    def forward(self, seen: Seen, boxes_cxcywh: Tensor, objectness: Tensor, backbone: nn.Module) -> Tensor:
+    def forward(self, seen: Seen, boxes_cxcywh: Tensor, objectness: Tensor, backbone: Backbone) -> Tensor:
         """From one pass's proposals to rows of corners as fractions and a score a class."""
         boxes, objectness = candidates(boxes_cxcywh, objectness)
         rows = seen.in_view(boxes)
@@ -83,7 +83,7 @@ class Classifier(nn.Module):
             names = names.index_put((some,), self.crop_namer(close).softmax(1))
         return torch.cat([boxes, shifted(chances[:, None] * names.sqrt(), self.shift.float())], 1)
 
-    def loss(self, images: list[Seen], labels: Labels, backbone: nn.Module) -> Tensor:
+    def loss(self, images: list[Seen], labels: Labels, backbone: Backbone) -> Tensor:
         """For training a detector further: the names of the true boxes."""
         terms = [0 * parameter.float().sum() for parameter in self.parameters()]
         for seen, label in zip(images, labels, strict=True):

@@ -1,14 +1,16 @@
 """What a detector's class head reads of a box: the backbone's maps under it, and perhaps the box seen close up."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from ..dense.neck import CELL
 from ..dense.pooling import SURROUNDED, THIRDS, pooled_grid, sides
 
+Backbone = Callable[[Tensor], tuple[Tensor, ...]]
 Blocks = tuple[tuple[int, float], ...]
 """The parts of a row, each with its length in backbone widths and its weight."""
 IN_VIEW: Blocks = ((1, 0.3), (1, 0.7), (1, 1), (9, 1), (1, 0.5), (1, 2), (9, 2), (1, 0.5), (1, 1))
@@ -48,11 +50,11 @@ class Seen:
         grey = colour.mean(1, keepdim=True)
         return torch.cat([*parts, mean, 0.3 * grey, colour - grey, sides(boxes).log()], 1)
 
-    def in_crops(self, fractions: Tensor, backbone: nn.Module, patch_size: int) -> Tensor:
+    def in_crops(self, fractions: Tensor, backbone: Backbone, patch_size: int) -> Tensor:
         """A row a box, with the blocks of `IN_CROP`: the box and a margin, stretched to a square."""
         margins = CROP_MARGIN * (fractions[:, 2:] - fractions[:, :2])
         crops = self._sampled((fractions + torch.cat([-margins, margins], 1)).clamp(0, 1), CROP_CELLS * patch_size)
-        maps = _four(backbone(crops.to(next(backbone.parameters()).dtype)).feature_maps)
+        maps = _four(backbone(crops))
         early, middle, last = (
             functional.avg_pool2d(part[..., 1:-1, 1:-1].float(), 3, 1).flatten(2) for part in maps[1:]
         )

@@ -8,12 +8,11 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from ...boxes.ops import xyxy_to_cxcywh
+from ...boxes.tiling import tiles_per_batch
 from ...common.streams import batched
 from ...images.pixels import resized_pixels
 from ...images.reading import LoadedImage
 from .passes import Scale, each_once, more_convincing, placed
-
-TILES_PER_GPU_BATCH = 8
 
 
 def search(
@@ -34,7 +33,7 @@ def search(
         finds = [torch.zeros(0, 4 + len(scale.class_sides))]
         for shape in passes[:, 4:6].unique(dim=0):
             alike = passes[(passes[:, 4:6] == shape).all(1)]
-            for batch in batched(alike, 1 if model.device.type == "cpu" else TILES_PER_GPU_BATCH):
+            for batch in batched(alike, tiles_per_batch(model.device)):
                 pixel_values = torch.stack(list(map(pixels, batch))).to(model.device)
                 found = model.find(pixel_values, (extract or model.extract_features)(pixel_values))
                 finds += [placed(rows.cpu(), one, size_wh) for rows, one in zip(found, batch, strict=True)]

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
 
 def is_eager_on_cpu(tensor: Tensor) -> bool:
@@ -32,10 +32,11 @@ def _attention(query: Tensor, key: Tensor, value: Tensor, *more: Any, **options:
     """Long plain attention one head at a time, so that its scores stay in the cache; anything else as usual."""
     plain = query.is_cpu and not more and options.get("attn_mask") is None
     plain &= not any(options.get(name) for name in ("dropout_p", "is_causal", "enable_gqa"))
-    if not (plain and query.ndim == 4 and query.shape[3] >= 32 and 2**17 < query.shape[2] * key.shape[2] < 2**22):
+    if not (plain and query.ndim == 4 and query.shape[3] >= 32 and 2**16 < query.shape[2] * key.shape[2] < 2**24):
         return functional.scaled_dot_product_attention(query, key, value, *more, **options)
     scaled = query * (options.get("scale") or query.shape[3] ** -0.5)
-    heads = zip(scaled.flatten(0, 1), key.flatten(0, 1), value.flatten(0, 1), strict=True)
+    # Centred keys give the same weights from smaller logits, which a half float rounds less.
+    heads = zip(*(part.flatten(0, 1) for part in (scaled, key - key.mean(2, keepdim=True), value)), strict=True)
     outputs = [_linear(_linear(queries, keys).softmax(-1), values.T) for queries, keys, values in heads]
     return torch.stack(outputs).unflatten(0, query.shape[:2])
 
@@ -51,4 +52,4 @@ class _FastKernels(TorchFunctionMode):
 
 def fast_kernels(like: Tensor) -> AbstractContextManager[Any]:
     """Use them inside the block, in this thread, if it is inference on a CPU. No module is changed."""
-    return _FastKernels() if _HAS_ONEDNN and is_eager_on_cpu(like) and not torch.is_grad_enabled() else nullcontext()
+    return _FastKernels() if HAS_ONEDNN and is_eager_on_cpu(like) and not torch.is_grad_enabled() else nullcontext()

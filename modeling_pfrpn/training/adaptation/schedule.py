@@ -15,11 +15,12 @@ from ...common.processes import Processes
 from ...data.records import Annotations, Record
 from ...fewshot.pipeline import FewShotPipeline
 from ...model.modeling_pfrpn import PFRPNForObjectDetection
+from ...model.parts.quick_backbone import has_fast_bfloat16
 from ..augmentation.transforms import Augmentation
 from ..classes.detector import collected, describe, with_classes
 from ..classes.fitting import trust_in
 from ..classes.survey import Survey
-from ..classes.verdict import measured
+from ..classes.verdict import calibrate
 from ..recipe import ListedSource, ModelRecipe, Recipe, TrainingSource
 from ..run import build_model, trainer_for
 from .completion import completed
@@ -59,12 +60,6 @@ class _Pace(TrainerCallback):
         self.on_step(min(max(done, late), 1))
 
 
-def _has_fast_bfloat16(device: torch.device) -> bool:
-    if device.type == "cpu":
-        return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
-    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-
-
 def _affordable(survey: Survey, labels: Annotations) -> int:
     """How many images there is time to run the detector on."""
     size_wh = torch.tensor(labels.records[0].size_wh, dtype=torch.float32)
@@ -97,7 +92,7 @@ def _source(name: str, records: list[Record], views: float) -> list[TrainingSour
 class Adaptation:
     def __init__(self, start: str | Path | None, device: torch.device, scratch: Path, progress: Progress) -> None:
         self.began, self.device, self.scratch, self.progress = time.monotonic(), device, scratch, progress
-        self.start, self.bfloat16, self.steps = ModelRecipe(str(start or "default")), _has_fast_bfloat16(device), 0
+        self.start, self.bfloat16, self.steps = ModelRecipe(str(start or "default")), has_fast_bfloat16(device), 0
         self.model, self.processor = build_model(self.start)
         self.model.config.num_training_queries, self.model.config.num_queries = 100, 200
 
@@ -114,7 +109,7 @@ class Adaptation:
         trainer = self._train(sources, survey, 1 - LAST_SHARE * bool(held), (0.15, 0.65 if held else 0.9))
         collection = collected(trainer)
         detector = with_classes(self.model, survey, collection.specimens)
-        quality = measured(detector, held)
+        quality = calibrate(detector, held)
         if held:
             shift, (late,) = detector.classifier.shift, _source("held out", held, each * len(held))
             del detector

@@ -2,7 +2,6 @@
 
 import copy
 import math
-from collections.abc import Iterable
 from dataclasses import asdict
 from itertools import islice
 from typing import Any
@@ -10,15 +9,15 @@ from typing import Any
 import torch
 
 from ...common.errors import DataError
-from ...data.records import Record
 from ...data.sources import Source
+from ...evaluation.scoring import finished
 from ...model.detector.classifier import Classifier
 from ...model.image_processing_pfrpn import PFRPNImageProcessor
 from ...model.parts.kernels import fast_kernels
 from .fitting import fit_namers, fit_verifier
 from .specimens import BACKGROUND, Collection, Specimen
 from .survey import Survey
-from .verdict import USUAL_THRESHOLD, measured, needing_examples
+from .verdict import USUAL_THRESHOLD, calibrate, needing_examples
 
 PLAIN_SIDE, QUERIES = 40, 300
 """Objects smaller than this in a pass can be so many that they get twice the queries."""
@@ -75,7 +74,6 @@ def describe(model: Any, counts: dict[str, int], quality: dict[str, Any] | None)
 def fit_detector(trainer: Any, validation: Source | None) -> Any:
     collection = collected(trainer)
     model = with_classes(collection.model, trainer.survey, collection.specimens)
-    records: Iterable[Record] = validation.records() if validation else ()
-    finished = islice((record for record in records if record.complete is not False), MOST_MEASURED)
-    describe(model, trainer.survey.counts, measured(model, finished))
+    records = islice(finished(validation), MOST_MEASURED) if validation else ()
+    describe(model, trainer.survey.counts, calibrate(model, records))
     return model

@@ -97,7 +97,7 @@ def _look_close_up(model: Any, specimens: list[Specimen]) -> None:
         by_view[id(one.pixels)] += [one] * (one.close_up is None)
     for some in filter(None, by_view.values()):
         seen, boxes = Seen(normalize(some[0].pixels).to(model.device), []), torch.stack([one.box for one in some])
-        rows = seen.in_crops(boxes.to(model.device), model.backbone, model.config.backbone_config.patch_size)
+        rows = seen.in_crops(boxes.to(model.device), model.run_backbone, model.config.backbone_config.patch_size)
         for one, row in zip(some, rows.half().cpu(), strict=True):
             one.close_up = row
 

@@ -20,8 +20,9 @@ from ...model.image_processing_pfrpn import PFRPNImageProcessor
 from ...model.parts.kernels import fast_kernels
 from ..augmentation.transforms import Augmentation
 from ..augmentation.views import Targets, name_code
+from ..batches import Sample, model_inputs, packed
 from ..recipe import ListedSource
-from ..stream import Sample, collate, fresh_samples
+from ..stream import fresh_samples
 from .survey import Survey
 
 BACKGROUND = -1
@@ -96,7 +97,7 @@ class Collection:
             kept[place] = specimen
 
     def _of_view(self, view: Sample) -> list[Specimen]:
-        model, batch, targets = self.model, collate([view]), view.targets
+        model, batch, targets = self.model, model_inputs(packed([view])), view.targets
         pixel_values = batch["pixel_values"].to(model.device)
         if view.features is None:
             features = model.extract_features(pixel_values)

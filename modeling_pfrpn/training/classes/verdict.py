@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ...boxes.detections import CONFIDENT, Detections
+from ...common.errors import printable
 from ...data.records import Record
 from ...detection.pipeline import DetectorPipeline
 from ...evaluation.quality import LabelQuality
@@ -42,8 +43,8 @@ def _best_shift(found: list[Detections], references: list[dict[str, Any]]) -> fl
     return math.log(1 / min(max((best + below) / 2, 0.1), 0.8) - 1)
 
 
-def measured(model: Any, records: Iterable[Record]) -> dict[str, Any] | None:
-    """The figures, or None where there are too few objects to tell. The scores are calibrated on the same images."""
+def calibrate(model: Any, records: Iterable[Record]) -> dict[str, Any] | None:
+    """Shift the model's scores to suit these images. Returns its figures on them, or None if they are too few."""
     found, references = _run(model, records)
     counts = Counter(label for reference in references for label in reference["labels"])
     if counts.total() < LEAST_OBJECTS:
@@ -86,5 +87,4 @@ def in_words(summary: dict[str, Any]) -> str:
     if needy := quality["need more examples"]:
         named = (f"{name} (has {summary['classes'][name]})" for name in needy)
         lines.append(f"Needs more examples of: {', '.join(named)}")
-    # Names stay text on a terminal too.
-    return "\n".join("".join(letter if letter.isprintable() else " " for letter in text) for text in lines)
+    return "\n".join(map(printable, lines))
