@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Trains on every device of this machine. On two CPU cores, add: --config_file configs/accelerate/cpu2.yaml
 LAUNCH ?= $(BIN)/accelerate launch
 
-.PHONY: install demo test lint benchmark default-model scorer
+.PHONY: install demo test lint benchmark default-model scorer space
 
 install: .venv/installed
 
@@ -28,6 +28,11 @@ lint: install
 benchmark: install
 	$(BIN)/python -m scripts.benchmark.speed
 	$(BIN)/python -m scripts.benchmark.scale
+
+# All that a Hugging Face Space needs, in dist/space.
+space: install
+	rm -rf dist/space && mkdir -p dist && cp -r examples/space dist/space
+	$(BIN)/hatchling build --target wheel --directory dist/space
 
 # data/coco, data/voc and data/varied are folders of Parquet files. Every step carries on where it stopped.
 # These sets of data/varied are never trained on, so that they can choose between runs.

@@ -1,5 +1,5 @@
 # A detector of your classes, from hundreds of images or more. For fewer, `pfrpn adapt` needs no settings.
-#   accelerate launch scripts/train.py configs/detector.yaml --train.0.path my-data --output_dir runs/mine
+#   pfrpn train detector --train.0.path my-data --output_dir runs/mine
 # Add `--validation.path my-data --validation.split val` to calibrate its scores and to put its quality on its card.
 classes: true
 model:

@@ -1,5 +1,5 @@
-# The default model on a few hundred images of your own:
-#   accelerate launch scripts/train.py configs/finetune.yaml --train.0.path my-data --output_dir runs/mine
+# The default model on images of your own, for a number of steps that suits how many they are:
+#   pfrpn train finetune --train.0.path my-data --output_dir runs/mine
 # Add `--validation.path my-data --validation.split val` to measure recall as it goes and keep the best weights.
 model:
   start_from: default
@@ -8,8 +8,8 @@ train:
     augmentation: {crop: 0.5, smallest_crop: 0.6, mosaic: 0.1, colour: 0.2}
 rates: {'^backbone\.': 0, '.': 1}
 muon: true
+compare: true
 training:
-  max_steps: 200
   per_device_train_batch_size: 4
   learning_rate: 3e-4
   weight_decay: 0.05

@@ -12,6 +12,8 @@ from transformers.models.auto.video_processing_auto import VIDEO_PROCESSOR_MAPPI
 from transformers.pipelines import PIPELINE_REGISTRY
 
 from .boxes.detections import confident
+from .bridges.faster_rcnn import RegionProposer
+from .bridges.supervision import to_supervision
 from .checkpoints.loading import DEFAULT_MODEL, resolve_model
 from .data.sources import Source
 from .detection.pipeline import DetectorPipeline
@@ -34,6 +36,7 @@ __all__ = [
     "PFRPNConfig",
     "PFRPNForObjectDetection",
     "PFRPNImageProcessor",
+    "RegionProposer",
     "Source",
     "SupportSet",
     "adapt",
@@ -41,6 +44,7 @@ __all__ = [
     "draw",
     "graph_diffusion",
     "resolve_model",
+    "to_supervision",
 ]
 
 

@@ -1,6 +1,6 @@
 """The command line's grammar. Nothing heavy may be imported here."""
 
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import REMAINDER, ArgumentParser, ArgumentTypeError
 from pathlib import Path
 
 
@@ -31,13 +31,16 @@ def _file_options(command: ArgumentParser) -> None:
     command.add_argument("--top-k", type=positive, metavar="N", help="the most boxes an image (100 for raw proposals)")
     command.add_argument("--threshold", type=score, metavar="T", help="the lowest score to keep")
     command.add_argument(
-        "--output", type=Path, metavar="FILE", help=".json (COCO), .jsonl or .csv (default: print lines)"
+        "--output", type=Path, metavar="FILE", help=".json (COCO), .jsonl, .csv or .pkl (default: print lines)"
     )
+    command.add_argument("--ids", type=Path, metavar="FILE", help="a COCO file: run on its images, and use their ids")
     command.add_argument(
         "--counts", type=Path, metavar="FILE", help="a .csv file with a row an image, a column a class"
     )
     command.add_argument("--draw", type=Path, metavar="DIR", help="save the images with their confident boxes")
     command.add_argument("--yolo", type=Path, metavar="DIR", help="write a YOLO data set")
+    command.add_argument("--label-studio", type=Path, metavar="FILE", help="a .json file of pre-annotated tasks")
+    command.add_argument("--image-url", metavar="START", help="where Label Studio finds the folder of images")
     command.add_argument("--crops", type=Path, metavar="DIR", help="save each box as an image, by class")
     command.add_argument(
         "--val-share", type=score, metavar="S", help="hold this share of a YOLO set out to validate on"
@@ -79,6 +82,7 @@ def parser() -> ArgumentParser:
     detect.add_argument("--support", type=Path, metavar="FILE", help="annotations or a saved support set")
     detect.add_argument("--save-support", type=Path, metavar="FILE", help="keep the encoded examples (.safetensors)")
     detect.add_argument("--masks", action="store_true", help="add run-length masks to the output")
+    detect.add_argument("--polygons", action="store_true", help="masks, as polygons in a COCO file")
     detect.add_argument("--review", type=Path, metavar="FILE", help="a .csv file of the images to correct first")
     _source_options(detect)
     _file_options(detect)
@@ -95,6 +99,10 @@ def parser() -> ArgumentParser:
     adapt.set_defaults(backend="torch")
     _overwrite_option(adapt)
     _source_options(adapt)
+
+    train = command("train", "Train from a recipe")
+    train.add_argument("recipe", metavar="RECIPE", help="finetune, detector, another built-in name, or a YAML file")
+    train.add_argument("overrides", nargs=REMAINDER, metavar="--KEY VALUE", help="such as --output_dir mine")
 
     evaluate = command("evaluate", "Measure recall or, given examples or a detector, precision")
     evaluate.add_argument("data", metavar="DATA", help="a labelled source, a folder of sets, or a suite's folder")

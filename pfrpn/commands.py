@@ -25,6 +25,7 @@ from modeling_pfrpn.fewshot.segmenter import DEFAULT_SEGMENTER, Segmenter
 from modeling_pfrpn.fewshot.support import checked_name
 from modeling_pfrpn.labelling.destinations import Destinations, refuse_as_input
 from modeling_pfrpn.labelling.folder_job import Finder, label_files, list_inputs
+from modeling_pfrpn.labelling.image_ids import image_ids
 from modeling_pfrpn.labelling.review import Review
 from modeling_pfrpn.model.image_processing_pfrpn import RAW_PROPOSALS
 
@@ -33,7 +34,16 @@ from .models import batch_size, detector_classes, device, load_few_shot, load_mo
 
 def _destinations(arguments: Namespace, **more: Any) -> Destinations:
     places = (arguments.output, arguments.yolo, arguments.crops, arguments.draw, arguments.counts)
-    return Destinations(*places, overwrite=arguments.overwrite, val_share=arguments.val_share, **more)
+    names = ("overwrite", "val_share", "label_studio", "image_url")
+    return Destinations(*places, **{name: getattr(arguments, name) for name in names}, **more)
+
+
+def _inputs(arguments: Namespace, destinations: Destinations, *files: Path) -> tuple[Path, dict[str, Path]]:
+    """The images, once the destinations are known to suit them and to be none of the other `files` that are read."""
+    root, images = list_inputs(arguments.paths)
+    destinations.ids = arguments.ids and image_ids(arguments.ids, images)
+    destinations.check([*files, arguments.ids, *images.values()])
+    return root, {name: images[name] for name in destinations.ids} if arguments.ids else images
 
 
 def _refuse_unused(arguments: Namespace, names: tuple[str, ...], reason: str) -> None:
@@ -46,14 +56,15 @@ def _refuse_unused(arguments: Namespace, names: tuple[str, ...], reason: str) ->
 def propose(arguments: Namespace) -> int:
     given, top_k = arguments.threshold, arguments.top_k
     # Labels, crops and counts carry no score, so by default they hold only what a drawing would show.
-    only_confident = given is None and bool(arguments.yolo or arguments.crops or arguments.counts)
+    only_confident = given is None and bool(
+        arguments.yolo or arguments.crops or arguments.counts or arguments.label_studio
+    )
     # A drawing shows every confident box, also where the table beside it stops at a hundred.
     draws_more = bool(arguments.draw) and not (given or top_k or only_confident)
     options = {"top_k": top_k, "threshold": CONFIDENT if only_confident else given}
     options["all_from"] = CONFIDENT if draws_more else None
     destinations = _destinations(arguments, drawn_from=given or CONFIDENT, listed=RAW_PROPOSALS if draws_more else None)
-    root, images = list_inputs(arguments.paths)
-    destinations.check(images.values())
+    root, images = _inputs(arguments, destinations)
 
     def load() -> Finder:
         proposer = load_pipeline(ObjectProposalPipeline, arguments, batch_size=batch_size(arguments), **options)
@@ -91,6 +102,7 @@ def _refuse_few_shot_options(arguments: Namespace, *more: str) -> None:
 
 
 def detect(arguments: Namespace) -> int:
+    arguments.masks |= arguments.polygons
     if class_ids := detector_classes(arguments.model):
         _refuse_few_shot_options(arguments, "save_support", "set")
         examples, files, usual = None, list[Path](), CONFIDENT
@@ -107,10 +119,10 @@ def detect(arguments: Namespace) -> int:
         named=True,
         drawn_from=drawn_from,
         masks=arguments.masks,
+        polygons=arguments.polygons,
         review=arguments.review,
     )
-    root, images = list_inputs(arguments.paths)
-    destinations.check([*files, *images.values()])
+    root, images = _inputs(arguments, destinations, *files)
     with ExitStack() as held:
         saved = None
         if arguments.save_support and Processes.join().rank == 0:
@@ -149,12 +161,20 @@ def adapt(arguments: Namespace) -> int:
     return 0
 
 
-def evaluate(arguments: Namespace) -> int:
-    from modeling_pfrpn.evaluation.report import as_table
-    from modeling_pfrpn.evaluation.sets import find_sets, score_sets
+def train(arguments: Namespace) -> int:
+    from modeling_pfrpn.training import recipe, run
 
-    data = describe_source(arguments.data, arguments.set)
-    sets, pipeline = find_sets(data, arguments.suite, arguments.shots, arguments.support), None
+    run.train(recipe.load_recipe(arguments.recipe, arguments.overrides))
+    return 0
+
+
+def evaluate(arguments: Namespace) -> int:
+    from modeling_pfrpn.evaluation.benchmarks import Suite
+    from modeling_pfrpn.evaluation.report import as_table
+    from modeling_pfrpn.evaluation.sets import find_sets, score_sets, with_paper
+
+    data, suite = describe_source(arguments.data, arguments.set), arguments.suite and Suite.read(arguments.suite)
+    sets, pipeline = find_sets(data, suite, arguments.shots, arguments.support), None
     if not arguments.proposals and detector_classes(arguments.model):
         _refuse_few_shot_options(arguments, "shots", "segmenter")
         pipeline = load_pipeline(DetectorPipeline, arguments)
@@ -168,6 +188,8 @@ def evaluate(arguments: Namespace) -> int:
             pipeline = load_pipeline(ObjectProposalPipeline, arguments)
     processes = Processes.join()
     scores = score_sets(sets, pipeline, processes, batch_size(arguments), arguments.proposals, arguments.labelled)
+    if suite and not (arguments.support or arguments.labelled or isinstance(pipeline, DetectorPipeline)):
+        scores = with_paper(scores, suite, arguments.shots or 0)
     if processes.rank == 0:
         print(json.dumps(scores, indent=2) if arguments.json else as_table(scores))
     return 0

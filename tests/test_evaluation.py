@@ -3,15 +3,13 @@ import shutil
 
 import numpy as np
 import pytest
-from conftest import BIN, LABELS, ROOT, TWO_PROCESSES, run
+from conftest import BIN, LABELS, TWO_PROCESSES, run
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from modeling_pfrpn import Source
 from modeling_pfrpn.evaluation.metrics import DetectionPrecision, ProposalRecall
 from modeling_pfrpn.evaluation.quality import LabelQuality
 from modeling_pfrpn.evaluation.report import as_table
-from modeling_pfrpn.evaluation.sets import find_sets
 from scripts.benchmark.speed import compare
 
 
@@ -106,21 +104,6 @@ def test_a_folder_of_sets_scores_the_same_on_two_processes(tiny, tmp_path, cli):
     assert "AR100" in cli(*words[:-1])[1]
 
 
-@pytest.mark.parametrize(
-    ("suite", "shots", "first"),
-    [
-        ("cd-fsod", None, "ArTaxOr/annotations/test.json"),
-        ("odinw13", None, "AerialMaritimeDrone/large/valid/annotations_without_background.json"),
-        ("pascal-5i", 5, "VOC2007"),
-        ("coco-20i", 10, "annotations/instances_val2017.json"),
-    ],
-)
-def test_suites_name_what_is_missing(suite, shots, first, tmp_path):
-    with pytest.raises(ValueError) as caught:
-        find_sets(Source(tmp_path), suite, shots)
-    assert str(caught.value).endswith(f"{tmp_path / first} does not exist")
-
-
 @pytest.mark.parametrize("form", ["list", "coco", "lines"])
 def test_a_file_of_boxes_is_what_gets_scored(form, tmp_path, cli, monkeypatch):
     monkeypatch.setattr("pfrpn.commands.load_pipeline", None)
@@ -166,24 +149,6 @@ def test_a_benchmark_without_its_peer_is_an_error():
 
     with pytest.raises(SystemExit, match=r"DETR.*no timm"):
         list(compare("proposals", timed))
-
-
-def test_a_suite_in_its_layout(tiny, tmp_path, cli):
-    for folder in ("ArTaxOr", "clipart1k", "DIOR", "FISH", "NEU-DET", "UODD"):
-        shutil.copytree(ROOT / "examples", tmp_path / folder / "test")
-        (tmp_path / folder / "annotations").mkdir()
-        shutil.copy(LABELS, tmp_path / folder / "annotations/test.json")
-    table = cli("evaluate", tmp_path, "--suite", "cd-fsod", "--model", tiny)[1].splitlines()
-    assert len(table) == 9 and table[0].replace("|", " ").split() == [
-        "Set",
-        "AR10",
-        "AR100",
-        "AR300",
-        "AR900",
-        "ARs",
-        "ARm",
-        "ARl",
-    ]
 
 
 def test_label_quality_on_a_case_worked_by_hand():

@@ -31,7 +31,7 @@ from modeling_pfrpn.training.augmentation.transforms import Augmentation, make_v
 from modeling_pfrpn.training.augmentation.views import Targets, View
 from modeling_pfrpn.training.batches import Sample, model_inputs, packed
 from modeling_pfrpn.training.optimizer import freeze
-from modeling_pfrpn.training.recipe import TrainingSource, load_recipe
+from modeling_pfrpn.training.recipe import TrainingSource, built_in_recipes, load_recipe
 from modeling_pfrpn.training.run import build_trainer, train
 from modeling_pfrpn.training.stream import BatchStream, fresh_samples
 from modeling_pfrpn.training.teacher import completed
@@ -55,18 +55,10 @@ def same_weights(first, second):
     return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
 
 
-@pytest.mark.parametrize(
-    "file",
-    [
-        file
-        for file in sorted(ROOT.glob("configs/**/*.yaml"))
-        if file.parent.name not in ("accelerate", "fewshot") and file.stem != "credits"
-    ],
-    ids=str,
-)
-def test_every_recipe_loads(file, tmp_path):
-    recipe = load_recipe(file)
-    assert recipe.train and recipe.training["max_steps"] > 0 and isinstance(recipe.training["learning_rate"], float)
+@pytest.mark.parametrize("name", list(built_in_recipes()))
+def test_every_recipe_loads(name):
+    recipe = load_recipe(name)
+    assert recipe == load_recipe(ROOT / f"configs/{name}.yaml") and isinstance(recipe.training["learning_rate"], float)
 
 
 def test_overrides():

@@ -1,4 +1,5 @@
-# The paper's recipe: Grounding DINO Swin-B, on 5% of COCO and 5% of ImageNet. First make ImageNet's pseudo boxes:
+# The run as the paper's text has it: Grounding DINO Swin-B, on streams of 5% of COCO and of ImageNet-1k.
+# The authors' real run is authors.yaml. First make ImageNet's pseudo boxes:
 #   pfrpn pseudo-label ILSVRC/imagenet-1k --set fraction=0.05 --output runs/imagenet-5-percent.parquet
 model:
   start_from: IDEA-Research/grounding-dino-base

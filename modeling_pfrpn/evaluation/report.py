@@ -2,7 +2,7 @@
 
 from typing import Any
 
-NOT_FIGURES = ("classes", "confused")
+NOT_FIGURES = ("classes", "confused", "paper")
 CONFUSIONS_SHOWN = 5
 
 
@@ -15,6 +15,7 @@ def as_table(scores: dict[str, dict[str, Any]]) -> str:
     rows, notes = [], []
     for name, figures in scores.items():
         rows.append((name, figures))
+        rows += [(f"{name}, the paper's", figures["paper"])] if "paper" in figures else []
         rows += [(f"  {label}", by_class) for label, by_class in figures.get("classes", {}).items()]
         if confused := figures.get("confused", [])[:CONFUSIONS_SHOWN]:
             pairs = (f"{entry['count']} {entry['class']} as {entry['named']}" for entry in confused)

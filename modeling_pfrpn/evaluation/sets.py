@@ -1,86 +1,46 @@
 """Several labelled sets scored together: a folder of sets, or a published benchmark."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from statistics import mean
 from typing import Any
 
 from ..common.errors import DataError
 from ..common.processes import Processes
-from ..common.settings import read_yaml, validated
 from ..data.predictions import SavedPredictions
 from ..data.sources import Source
 from ..proposal.image_pipeline import ImagePipeline
+from .benchmarks import LabelledSet, Suite
 from .report import NOT_FIGURES
 from .scoring import score_file, score_source
 
 
-@dataclass
-class LabelledSet:
-    """In a suite's file, paths start at the suite's folder and `{shots}` stands for the number of examples."""
-
-    test: Source
-    support: Source | None = None
-
-
-def _placed(source: Source, root: Path, shots: int | None) -> Source:
-    return replace(
-        source,
-        path=str(root / source.path.replace("{shots}", str(shots))),
-        images=source.images and str(root / source.images),
-    )
-
-
-def _read_suite(suite: str) -> dict[str, LabelledSet]:
-    built_in = Path(__file__).parent / "suites"
-    file = Path(suite) if Path(suite).is_file() else built_in / f"{suite}.yaml"
-    if not file.is_file():
-        raise DataError(
-            f"no suite '{suite}'; name a YAML file or one of {sorted(path.stem for path in built_in.glob('*.yaml'))}"
-        )
-    return validated(dict[str, LabelledSet], read_yaml(file), file)
-
-
 def find_sets(
-    data: Source, suite: str | None = None, shots: int | None = None, support: Path | None = None
+    data: Source, suite: Suite | None = None, shots: int | None = None, support: Path | None = None
 ) -> dict[str, LabelledSet]:
     """A suite's sets; or each folder at or in `data` that has a `test.json`; or else `data` as one set."""
     root = Path(data.path)
-    folders = (
-        [root]
-        if (root / "test.json").exists()
-        else [file.parent for file in sorted(root.glob("*/test.json"))]
-        if root.is_dir()
-        else []
-    )
-    if suite:
-        sets = _read_suite(suite)
-    elif folders:
-        places = {folder.resolve().name: folder.relative_to(root) for folder in folders}
+    folders = [root] if (root / "test.json").exists() else [file.parent for file in sorted(root.glob("*/test.json"))]
+    if suite is None and folders:
+        sets = {}
+        for folder in folders:
+            examples = Source(str(folder / f"support_{shots}shot.json")) if shots and not support else None
+            if examples and not Path(examples.path).exists():
+                raise DataError(f"{folder.resolve().name}: {examples.path} does not exist")
+            sets[folder.resolve().name] = LabelledSet(replace(data, path=str(folder / "test.json")), examples)
+    elif suite is None:
+        sets = {root.stem: LabelledSet(data)}
+    else:
         sets = {
             name: LabelledSet(
-                replace(data, path=str(place / "test.json")), Source(str(place / "support_{shots}shot.json"))
+                suite.placed(name, entry.test, root, shots),
+                suite.placed(name, entry.support, root, shots) if entry.support and shots and not support else None,
             )
-            for name, place in places.items()
+            for name, entry in suite.sets.items()
         }
-    else:
-        sets, root = {root.stem: LabelledSet(data)}, Path()
-    found = {}
-    for name, entry in sets.items():
-        if shots and not (support or entry.support):
-            raise DataError(f"{name} has no examples of its own; give --support")
-        examples = (
-            Source(str(support))
-            if support
-            else _placed(entry.support, root, shots)
-            if shots and entry.support
-            else None
-        )
-        found[name] = LabelledSet(data if entry.test is data else _placed(entry.test, root, shots), examples)
-        for source in (found[name].test, examples):
-            if (suite or folders) and source and not Path(source.path).exists():
-                raise DataError(f"{name}: {source.path} does not exist")
-    return found
+    if shots and not support and (bare := [name for name, entry in sets.items() if not entry.support]):
+        raise DataError(f"{bare[0]} has no examples of its own; give --support")
+    return {name: replace(entry, support=Source(str(support))) if support else entry for name, entry in sets.items()}
 
 
 def score_sets(
@@ -114,3 +74,9 @@ def with_mean(scores: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
         }
         scores["mean"] = {key: round(mean(values), 2) if values else None for key, values in columns.items()}
     return scores
+
+
+def with_paper(scores: dict[str, dict[str, Any]], suite: Suite, shots: int) -> dict[str, dict[str, Any]]:
+    """Each row with the `paper`'s figures, where it has any for so many shots."""
+    known = {name: by_shots[shots] for name, by_shots in suite.paper.items() if shots in by_shots}
+    return {name: row | {"paper": known[name]} if name in known else row for name, row in scores.items()}

@@ -7,16 +7,20 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from ..common.errors import DataError
 from ..common.files import relative_path
 from ..common.written import FOLDER_LIST, OutputFile, WrittenFiles
 from ..data.records import NOT_THIS
 from .outputs.folders import Crops, Drawings, OutputFolder, Subject, subjects_of
+from .outputs.other_tools import LOCAL_FILES, labelling_config, write_detectron2, write_label_studio
 from .outputs.spreadsheets import count_lines, object_lines, write_csv
 from .outputs.tables import Row, write_coco, write_lines
 from .outputs.yolo_folder import YoloFolder
 from .review import review_lines
+
+SUFFIXES = {"counts": ".csv", "review": ".csv", "tasks": ".json"}
 
 
 @dataclass
@@ -24,6 +28,8 @@ class Destinations:
     """With no file and no folder, results go to standard output as JSON lines.
 
     Attributes:
+        image_url: What comes before an image's name in Label Studio.
+        ids: By name, the images' ids in the table.
         class_ids: The classes, in the order of their YOLO numbers, with their COCO ids.
         named: Whether drawings show the classes.
         drawn_from: The score from which a box is drawn, one an object. None draws all.
@@ -36,7 +42,11 @@ class Destinations:
     drawings: Path | None = None
     counts: Path | None = None
     review: Path | None = None
+    label_studio: Path | None = None
+    image_url: str | None = None
+    ids: dict[str, Any] | None = None
     masks: bool = False
+    polygons: bool = False
     overwrite: bool = False
     val_share: float | None = None
     class_ids: dict[str, int] = field(default_factory=lambda: {"object": 1})
@@ -53,35 +63,57 @@ class Destinations:
     def roots(self) -> list[Path]:
         return [root for root in (self.yolo, self.crops, self.drawings) if root]
 
+    @property
+    def table_kind(self) -> str | None:
+        return self.table and self.table.suffix.lower()
+
+    @property
+    def files(self) -> dict[str, Path]:
+        """By what they hold."""
+        named = {"objects": self.table, "counts": self.counts, "review": self.review, "tasks": self.label_studio}
+        named["interface"] = self.label_studio and self.label_studio.with_suffix(".xml")
+        return {kind: file for kind, file in named.items() if file}
+
     def check(self, inputs: Collection[Any]) -> None:
         """Refuse what no run may do."""
-        if self.table and self.table.suffix.lower() not in (".json", ".jsonl", ".csv"):
-            raise DataError(f"{self.table}: the output's name must end in .json (COCO), .jsonl or .csv")
-        named = {"objects": self.table, "counts": self.counts, "review": self.review}
+        if self.table and self.table_kind not in (".json", ".jsonl", ".csv", ".pkl"):
+            raise DataError(f"{self.table}: the output's name must end in .json (COCO), .jsonl, .csv or .pkl")
         holds: dict[Path, str] = {}
-        for kind, file in ((kind, file) for kind, file in named.items() if file):
-            if kind != "objects" and file.suffix.lower() != ".csv":
-                raise DataError(f"{file}: the name for the {kind} must end in .csv")
+        for kind, file in self.files.items():
+            if kind in SUFFIXES and file.suffix.lower() != SUFFIXES[kind]:
+                raise DataError(f"{file}: the name for the {kind} must end in {SUFFIXES[kind]}")
             if (other := holds.setdefault(file.resolve(), kind)) != kind:
                 raise DataError(f"{file} cannot hold both the {other} and the {kind}")
             refuse_as_input(file, inputs)
-        if self.val_share and not self.yolo:
-            raise DataError("--val-share needs --yolo")
+        lacks = {
+            "--val-share needs --yolo": self.val_share and not self.yolo,
+            "--image-url needs --label-studio": self.image_url and not self.label_studio,
+            "--polygons needs a COCO file as --output": self.polygons and self.table_kind != ".json",
+            "--ids needs a .json, .jsonl or .pkl file as --output": self.ids and self.table_kind in (None, ".csv"),
+            "Detectron2's file needs --ids, the COCO file of the images": self.table_kind == ".pkl" and not self.ids,
+        }
+        if problems := [text for text, lacking in lacks.items() if lacking]:
+            raise DataError(problems[0])
         for root in self.roots:
             if root.exists() and not root.is_dir():
                 raise DataError(f"{root} is a file, not a folder")
 
     def shortened(self, rows: Iterable[Row]) -> Iterator[Row]:
-        return (row | {"objects": row["objects"][: self.listed]} for row in rows)
+        for row in rows:
+            yield (
+                row
+                | {"objects": row["objects"][: self.listed]}
+                | ({"id": self.ids[row["file_name"]]} if self.ids else {})
+            )
 
     @contextmanager
     def claimed(self, images: dict[str, Path]) -> Iterator["Writer"]:
         """Hold every output for this run. What cannot be written is refused here, and what is kept is named."""
         with ExitStack() as held:
-            table, counts, review = (
-                held.enter_context(OutputFile(file, self.overwrite).claimed()) if file else None
-                for file in (self.table, self.counts, self.review)
-            )
+            files = {
+                kind: held.enter_context(OutputFile(file, self.overwrite).claimed())
+                for kind, file in self.files.items()
+            }
             lists = {
                 place: held.enter_context(WrittenFiles(root / FOLDER_LIST).locked(root))
                 for place, root in {root.resolve(): root for root in self.roots}.items()
@@ -96,7 +128,7 @@ class Destinations:
                     drawings := Drawings(lists[self.drawings.resolve()], classes * self.named, self.overwrite)
                 )
                 drawings.threshold = self.drawn_from
-            writer = Writer(self, table, counts, review, folders, subjects_of(images) if folders else {})
+            writer = Writer(self, files, folders, subjects_of(images) if folders else {})
             for subject in writer.subjects.values():
                 for folder in folders:
                     folder.check(subject)
@@ -107,9 +139,7 @@ class Destinations:
 @dataclass
 class Writer:
     destinations: Destinations
-    table: OutputFile | None
-    counts: OutputFile | None
-    review: OutputFile | None
+    files: dict[str, OutputFile]
     folders: list[OutputFolder]
     subjects: dict[str, Subject]
     kept: set[Path] = field(default_factory=set)
@@ -121,25 +151,34 @@ class Writer:
             print(f"pfrpn: {file} is not as pfrpn wrote it, so it is kept; --overwrite replaces it", file=sys.stderr)
         return bool(files)
 
+    def _write_table(self, draft: Path, rows: Callable[[], Iterator[Row]], image_root: Path) -> None:
+        destinations = self.destinations
+        if destinations.table_kind == ".csv":
+            write_csv(draft, object_lines(rows(), destinations.masks))
+        elif destinations.table_kind == ".pkl":
+            write_detectron2(draft, rows())
+        else:
+            with draft.open("w", encoding="utf-8", newline="\n") as file:
+                if destinations.table_kind == ".json":
+                    leads_to = relative_path(image_root, self.files["objects"].path.absolute().parent)
+                    write_coco(file, rows, destinations.class_ids, leads_to, polygons=destinations.polygons)
+                else:
+                    write_lines(file, rows())
+
     def write(self, rows: Callable[[], Iterator[Row]], image_root: Path) -> None:
         """`rows` gives all results each time that it is called."""
         destinations = self.destinations
-        if self.counts:
-            with self.counts.creating() as draft:
-                write_csv(draft, count_lines(rows(), destinations.classes))
-        if self.review:
-            with self.review.creating() as draft:
-                write_csv(draft, review_lines(rows()))
-        if self.table and self.table.path.suffix.lower() == ".csv":
-            with self.table.creating() as draft:
-                write_csv(draft, object_lines(destinations.shortened(rows()), destinations.masks))
-        elif self.table:
-            with self.table.creating() as draft, draft.open("w", encoding="utf-8", newline="\n") as file:
-                if self.table.path.suffix.lower() == ".json":
-                    leads_to = relative_path(image_root, self.table.path.absolute().parent)
-                    write_coco(file, lambda: destinations.shortened(rows()), destinations.class_ids, leads_to)
-                else:
-                    write_lines(file, destinations.shortened(rows()))
+        url = destinations.image_url or LOCAL_FILES + quote(image_root.name, errors="surrogateescape")
+        writers: dict[str, Callable[[Path], Any]] = {
+            "objects": lambda draft: self._write_table(draft, lambda: destinations.shortened(rows()), image_root),
+            "counts": lambda draft: write_csv(draft, count_lines(rows(), destinations.classes)),
+            "review": lambda draft: write_csv(draft, review_lines(rows())),
+            "tasks": lambda draft: write_label_studio(draft, rows(), url + "/" * (url[-1] not in "/=")),
+            "interface": lambda draft: draft.write_bytes(labelling_config(destinations.classes)),
+        }
+        for kind, file in self.files.items():
+            with file.creating() as draft:
+                writers[kind](draft)
         for folder in self.folders:
             folder.start()
         for row in rows() if self.folders else ():

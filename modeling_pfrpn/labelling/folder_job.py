@@ -70,13 +70,8 @@ def label_files(root: Path, images: dict[str, Path], destinations: Destinations,
 
     `load` is called once the outputs are known to be free.
     """
-    records, place = [Record(name, path, "") for name, path in images.items()], destinations.table
-    place = (
-        place
-        or destinations.counts
-        or destinations.review
-        or next((root / "pfrpn" for root in destinations.roots), None)
-    )
+    records = [Record(name, path, "") for name, path in images.items()]
+    place = next(iter([*destinations.files.values(), *(root / "pfrpn" for root in destinations.roots)]), None)
     with nullcontext() if Processes.join().rank else destinations.claimed(images) as writer:
         finder = load()
         with Job(place, finder.settings) as job:

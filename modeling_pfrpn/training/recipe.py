@@ -1,15 +1,17 @@
 """A training recipe: a YAML file, the files that it builds on, and overrides from the command line."""
 
 import dataclasses
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import InitVar, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
+from pyarrow.parquet import read_metadata
 from transformers import TrainingArguments
 
-from ..common.errors import DataError
+from ..common.errors import DataError, ImageError, printable
 from ..common.settings import parse_yaml, read_yaml, validated
 from ..data.readers.hub import parquet_files
 from ..data.records import Annotations, Record
@@ -21,6 +23,10 @@ from .augmentation.transforms import Augmentation
 TEXT_KEYS = {"path", "images", "output_dir", "cache_dir", "start_from", "backbone", "hub_model_id", "split", "name"}
 TEXT_KEYS |= {"teacher"}
 MOST_HELD_BYTES = 2**28
+# A wheel has the recipes inside the package, and a checkout beside it.
+_PACKAGE = Path(__file__).parents[1]
+BUILT_IN = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parent / "configs"
+NOT_RECIPES = ("accelerate/", "fewshot/", "default/credits")
 
 
 @dataclass
@@ -34,15 +40,41 @@ class TrainingSource(Source):
     # A dense model on the same frozen backbone, whose boxes fill in what the views leave unlabelled.
     teacher: str | None = None
     model_labels: bool = True
+    # Leave out the images that cannot be opened or that their labels do not fit, in place of stopping.
+    skip_unfit: bool = False
 
     @cached_property
     def held(self) -> list[Record] | None:
-        """The rows of small Parquet files. As a stream, each worker would read them all on every pass."""
-        files = parquet_files(self) if self.resolved_format == "hub" else []
-        return list(super().records()) if 0 < sum(file.stat().st_size for file in files) < MOST_HELD_BYTES else None
+        """The records, unless they are streamed. Small files are not, as each worker would read them on every pass."""
+        if self.resolved_format == "hub" and not 0 < self._parquet_bytes < MOST_HELD_BYTES:
+            if self.skip_unfit:
+                raise DataError(f"{self.path}: skip_unfit does not work on a stream")
+            return None
+        return [record for record in super().records() if not self.skip_unfit or _fits(record)]
+
+    @property
+    def _parquet_bytes(self) -> int:
+        return sum(file.stat().st_size for file in parquet_files(self))
+
+    @property
+    def count(self) -> int:
+        if self.held is not None:
+            return len(self.held)
+        if not self._parquet_bytes:
+            raise DataError(f"{self.path}: a remote stream has no length, so the run needs --max_steps")
+        return round(self.fraction * sum(read_metadata(file).num_rows for file in parquet_files(self)))
 
     def records(self, shuffle_seed: int | None = None) -> Iterator[Record]:
-        return super().records(shuffle_seed) if self.held is None else in_order(self.held, shuffle_seed)
+        is_held = self.skip_unfit or self.resolved_format == "hub"
+        return in_order(self.held, shuffle_seed) if is_held and self.held is not None else super().records(shuffle_seed)
+
+
+def _fits(record: Record) -> bool:
+    try:
+        return bool(record.checked())
+    except (DataError, ImageError) as error:
+        print(printable(f"pfrpn: left out: {error}"), file=sys.stderr)
+        return False
 
 
 @dataclass
@@ -79,6 +111,10 @@ class Recipe:
     # and a parameter with no match or a multiple of zero is frozen.
     rates: dict[str, float] = field(default_factory=lambda: {".": 1.0})
     muon: bool = False
+    # The epochs after which the rate falls to a tenth, in place of Trainer's schedule.
+    rate_drops: list[float] = field(default_factory=list)
+    # End by printing the recall from before and after.
+    compare: bool = False
     cache_dir: str = "runs/cache"
     training: dict[str, Any] = field(default_factory=dict)
 
@@ -96,12 +132,27 @@ def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
+def built_in_recipes() -> dict[str, Path]:
+    named = {file.relative_to(BUILT_IN).with_suffix("").as_posix(): file for file in sorted(BUILT_IN.rglob("*.yaml"))}
+    return {name: file for name, file in named.items() if not name.startswith(NOT_RECIPES)}
+
+
+def _recipe_file(name: str | Path, folder: Path) -> Path:
+    if (folder / name).is_file():
+        return folder / name
+    if str(name) not in (known := built_in_recipes()):
+        raise DataError(f"{folder / name}: no such file, and no built-in recipe; those are {', '.join(known)}")
+    return known[str(name)]
+
+
 def _read_with_bases(path: Path, chain: tuple[Path, ...] = ()) -> dict[str, Any]:
     if path.resolve() in chain:
         raise DataError(f"{path}: builds on itself")
     values = read_yaml(path)
     base = values.pop("base", None)
-    return _merged(_read_with_bases(path.parent / base, (*chain, path.resolve())), values) if base else values
+    return (
+        _merged(_read_with_bases(_recipe_file(base, path.parent), (*chain, path.resolve())), values) if base else values
+    )
 
 
 def _override(values: dict[str, Any], dotted: str, text: str) -> None:
@@ -121,8 +172,8 @@ def _override(values: dict[str, Any], dotted: str, text: str) -> None:
 
 
 def load_recipe(path: str | Path, overrides: Sequence[str] = ()) -> Recipe:
-    """Overrides are `--dotted.key value` or `--dotted.key=value`; Trainer's arguments need no `training.`."""
-    values = _read_with_bases(Path(path))
+    """From a file or a built-in name. Overrides are `--dotted.key value`; Trainer's arguments need no `training.`."""
+    values = _read_with_bases(_recipe_file(path, Path()))
     words = list(overrides)
     while words:
         key, equals, text = words.pop(0).partition("=")
@@ -149,6 +200,8 @@ def load_recipe(path: str | Path, overrides: Sequence[str] = ()) -> Recipe:
         raise DataError(f"{path}: model needs a start_from, a backbone or a config")
     if not any(source.weight > 0 for source in recipe.train):
         raise DataError(f"{path}: train needs a source with a weight above zero")
+    if recipe.rate_drops and "num_train_epochs" not in recipe.training:
+        raise DataError(f"{path}: rate_drops counts in epochs, and so needs num_train_epochs")
     if recipe.classes and any(source.teacher or source.augmentation.synthetic for source in recipe.train):
         raise DataError(f"{path}: a teacher's boxes and synthetic objects have no class, so `classes` cannot use them")
     return recipe

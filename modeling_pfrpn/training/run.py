@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.optim.lr_scheduler import MultiStepLR
 from transformers import TrainingArguments, set_seed
 
 from ..checkpoints.loading import resolve_model
@@ -22,7 +23,9 @@ from ..model.modeling_pfrpn import PFRPNForObjectDetection
 from ..model.sharing import push
 from .classes.detector import fit_detector, without_classes
 from .classes.survey import Survey
+from .comparison import Comparison
 from .feature_cache import FeatureCache
+from .length import with_steps
 from .optimizer import MuonWithAdamW, freeze, parameter_groups
 from .recipe import ModelRecipe, Recipe, TrainingSource
 from .run_folder import INCIDENTAL, RunFolder
@@ -44,7 +47,9 @@ def build_model(recipe: ModelRecipe) -> tuple[PFRPNForObjectDetection, PFRPNImag
     processor: dict[str, Any] = {}
     if recipe.start_from:
         folder = resolve_model(recipe.start_from)
-        model = PFRPNForObjectDetection.from_pretrained(folder, **recipe.config)
+        config = PFRPNConfig.from_pretrained(folder, **recipe.config)
+        config.backbone_config.update({} if recipe.backbone else recipe.backbone_settings)
+        model = PFRPNForObjectDetection.from_pretrained(folder, config=config)
         processor = PFRPNImageProcessor.from_pretrained(folder).settings
         if model.config.is_detector:
             model, processor = without_classes(model), processor | {"for_detector": False}
@@ -131,8 +136,8 @@ def _openers(
 
 
 def _arguments(recipe: Recipe) -> TrainingArguments:
-    if "output_dir" not in recipe.training or recipe.training.get("max_steps", 0) <= 0:
-        raise DataError("a run needs --output_dir and, as a stream has no length, max_steps")
+    if "output_dir" not in recipe.training:
+        raise DataError("a run needs --output_dir")
     scored = {
         "eval_strategy": "steps",
         "eval_steps": recipe.training.get("save_steps", 500),
@@ -149,6 +154,7 @@ def build_trainer(recipe: Recipe) -> tuple[ProposalTrainer, RunFolder]:
     """A trainer that is ready to start, and its folder, which knows the checkpoint to resume from."""
     arguments = _arguments(recipe)
     processes = Processes.join()
+    recipe = with_steps(recipe, processes.count)
     if arguments.world_size != processes.count:
         raise DataError(f"{processes.count} processes started, but Trainer sees {arguments.world_size}")
     folder = RunFolder(recipe, processes)
@@ -197,13 +203,14 @@ def trainer_for(
     optimizer = MuonWithAdamW(
         groups, precision, betas=(arguments.adam_beta1, arguments.adam_beta2), eps=arguments.adam_epsilon, foreach=True
     )
+    drops = [round(arguments.max_steps * epoch / arguments.num_train_epochs) for epoch in recipe.rate_drops]
     trainer = ProposalTrainer(
         model=model,
         args=arguments,
         train_dataset=stream,
         eval_dataset=recipe.validation,
         processing_class=processor,
-        optimizers=(optimizer, None),
+        optimizers=(optimizer, MultiStepLR(optimizer, drops) if drops else None),
     )
     trainer.teachers = {name: Teacher(name, model, precision) for name in {one.teacher for one in sources} if name}
     if survey:
@@ -220,6 +227,7 @@ def train(recipe: Recipe) -> ProposalTrainer:
             print(f"pfrpn: the run in {path} has finished already", file=sys.stderr)
             trainer.model = PFRPNForObjectDetection.from_pretrained(path).to(trainer.args.device)
         else:
+            comparison = Comparison(recipe, trainer) if recipe.compare and not recipe.classes else None
             trainer.train(resume_from_checkpoint=folder.checkpoint and str(folder.checkpoint))
             summary = trainer.model.config.training_summary
             if recipe.validation and (trainer.args.load_best_model_at_end or "recall" not in summary):
@@ -230,6 +238,8 @@ def train(recipe: Recipe) -> ProposalTrainer:
                 trainer.model = fit_detector(trainer, recipe.validation)
                 trainer.model.save_pretrained(path)
             folder.record(finished=True)
+            if comparison and (report := comparison.report()) and not rank:
+                print(report)
     if trainer.args.push_to_hub and not rank:
         saved = PFRPNForObjectDetection.from_pretrained(path)
         push(saved, trainer.hub_model_id, path, revision=trainer.args.hub_revision)

@@ -25,6 +25,7 @@ INCIDENTAL = (
     "dataloader_",
     "disable_tqdm",
 )
+UNRECORDED = {"cache_dir": "", "compare": False}
 
 
 class RunFolder:
@@ -40,7 +41,7 @@ class RunFolder:
 
     def _settings(self, recipe: Recipe, processes: int) -> dict[str, Any]:
         training = {key: value for key, value in recipe.training.items() if not key.startswith(INCIDENTAL)}
-        return json.loads(json.dumps(asdict(recipe) | {"training": training, "cache_dir": "", "processes": processes}))
+        return json.loads(json.dumps(asdict(recipe) | {"training": training, "processes": processes} | UNRECORDED))
 
     def _check(self, before: dict[str, Any]) -> None:
         # Fields that a later release added take their defaults.

@@ -109,15 +109,20 @@ class ProposalTrainer(Trainer):
             self._terms.clear()
         super().log(logs, start_time)
 
-    def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
-        """Class-agnostic recall. Each image is scored once, by one process, and gathered at the end."""
-        assert self.eval_dataset is not None
+    def recall(self, source: Source) -> dict[str, Any]:
+        """Class-agnostic. Each image is scored once, by one process, and gathered at the end."""
         was_training = self.model.training
         proposer = ObjectProposalPipeline(
             self.model.eval(), image_processor=self.processing_class, device=self.args.device
         )
-        recall = score_source(self.eval_dataset, proposer, Processes.join(), self.args.per_device_eval_batch_size)
-        self.model.train(was_training)
+        recall = score_source(source, proposer, Processes.join(), self.args.per_device_eval_batch_size)
+        if was_training:
+            self.model.train()
+        return recall
+
+    def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
+        assert self.eval_dataset is not None
+        recall = self.recall(self.eval_dataset)
         measured = {"on": Path(self.eval_dataset.path).name, "step": self.state.global_step, **recall}
         self.model.config.training_summary = {**(self.model.config.training_summary or {}), "recall": measured}
         metrics = {f"eval_{name}": value for name, value in recall.items() if value is not None}

@@ -6,6 +6,7 @@ from typing import Any, TextIO
 
 from ...boxes.detections import CORNERS, Result
 from ...boxes.masks import mask_area
+from ...boxes.polygons import outlines
 
 Row = dict[str, Any]
 """One image: `file_name`, `width`, `height`, and `objects` in the pipelines' result format. Perhaps an `id`."""
@@ -19,7 +20,7 @@ def write_lines(file: TextIO, rows: Iterable[Row]) -> None:
         file.flush()
 
 
-def _annotation(result: Result) -> dict[str, Any]:
+def _annotation(result: Result, polygons: bool) -> dict[str, Any]:
     left, top, right, bottom = (result["box"][key] for key in CORNERS)
     width, height = round(right - left, 3), round(bottom - top, 3)
     entry = {
@@ -28,7 +29,10 @@ def _annotation(result: Result) -> dict[str, Any]:
         "iscrowd": 0,
         "score": result["score"],
     }
-    return entry | ({"area": mask_area(result["mask"]), "segmentation": result["mask"]} if "mask" in result else {})
+    if "mask" not in result:
+        return entry
+    shape = [outline.ravel().tolist() for outline in outlines(result)] if polygons else result["mask"]
+    return entry | {"area": mask_area(result["mask"]), "segmentation": shape}
 
 
 def write_coco(
@@ -37,6 +41,7 @@ def write_coco(
     ids: dict[str, int],
     image_root: str | None = None,
     description: str = MODEL_LABELLED,
+    polygons: bool = False,
 ) -> None:
     """`rows` is called twice. `image_root` leads from the file to the folder that its file names start in."""
     results = ((row.get("id", image), result) for image, row in enumerate(rows(), 1) for result in row["objects"])
@@ -47,7 +52,7 @@ def write_coco(
             for number, row in enumerate(rows(), 1)
         ),
         "annotations": (
-            {"id": number, "image_id": image, "category_id": ids[result["label"]], **_annotation(result)}
+            {"id": number, "image_id": image, "category_id": ids[result["label"]], **_annotation(result, polygons)}
             for number, (image, result) in enumerate(results, 1)
         ),
     }

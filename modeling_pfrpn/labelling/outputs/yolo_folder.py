@@ -8,11 +8,12 @@ from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
+import numpy as np
 from PIL import ExifTags, Image
 from ruamel.yaml import YAML
 
-from ...boxes.detections import Detections
-from ...boxes.ops import xyxy_to_cxcywh
+from ...boxes.detections import CORNERS, Result
+from ...boxes.polygons import joined, outlines
 from ...common.digests import file_digest, fingerprint
 from ...common.errors import DataError, ImageError
 from ...common.files import atomic
@@ -110,12 +111,10 @@ class YoloFolder(OutputFolder):
         image = self._in_set(subject)
         copied = image is None or (image in self._earlier(subject, "copy") and not self.written.is_ours(image))
         image = image or self._new_place(subject)
-        found = Detections.from_results(row["objects"])
-        boxes = xyxy_to_cxcywh(found.boxes / found.boxes.new_tensor([row["width"], row["height"]] * 2))
         numbers = {name: number for number, name in reversed(self.names.items())}
         lines = [
-            " ".join([str(numbers[name]), *(f"{value:.6f}" for value in box)]) + "\n"
-            for name, box in zip(found.names, boxes.tolist(), strict=True)
+            " ".join([str(numbers[result["label"]]), *(f"{value:.6f}" for value in _shape(result, row))]) + "\n"
+            for result in row["objects"]
         ]
         # The labels go first: an image without them would pass for one with no objects.
         with self._creating(subject, self._label_file(image)) as draft:
@@ -174,6 +173,13 @@ class YoloFolder(OutputFolder):
         own = self.written.is_free(file) or self._is_own
         with self.written.creating(file, "description") if own else atomic(file) as draft:
             draft.write_bytes(text.encode(errors="surrogateescape"))
+
+
+def _shape(result: Result, row: Row) -> np.ndarray:
+    """As fractions: a mask's one outline, or else a box's centre and sides."""
+    start, end = np.reshape([result["box"][key] for key in CORNERS], (2, 2))
+    points = joined(outlines(result)) if "mask" in result else np.stack([(start + end) / 2, end - start])
+    return (points / [row["width"], row["height"]]).ravel()
 
 
 def _is_jpeg(path: Path) -> bool:
