@@ -1,5 +1,6 @@
 """Parse, run, and turn a failure into one line."""
 
+import atexit
 import gc
 import os
 import sqlite3
@@ -25,12 +26,14 @@ def main(words: Sequence[str] | None = None) -> int:
     if not sys.warnoptions:
         warnings.simplefilter("ignore")
     try:
-        # Collecting garbage while PyTorch's million objects are imported, and again at exit, costs a second.
+        # Collecting garbage while PyTorch's million objects are imported costs half a second.
         gc.disable()
         from . import commands
 
         gc.freeze()
         gc.enable()
+        # Triton reports all its objects as leaks if they are never collected.
+        atexit.register(gc.unfreeze)
         return int(getattr(commands, arguments.command.replace("-", "_"))(arguments) > 0)
     except KeyboardInterrupt:
         print("pfrpn: interrupted", file=sys.stderr)

@@ -30,7 +30,7 @@ def _annotation(result: Result, polygons: bool) -> dict[str, Any]:
         "score": result["score"],
     }
     if "mask" not in result:
-        return entry
+        return entry | {"segmentation": []}
     shape = [outline.ravel().tolist() for outline in outlines(result)] if polygons else result["mask"]
     return entry | {"area": mask_area(result["mask"]), "segmentation": shape}
 

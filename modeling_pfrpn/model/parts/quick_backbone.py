@@ -18,7 +18,7 @@ _copies: WeakKeyDictionary[nn.Module, tuple[Any, dict[Any, nn.Module]]] = WeakKe
 
 def has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cpu":
-        return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
+        return torch.cpu._is_avx512_bf16_supported()
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
