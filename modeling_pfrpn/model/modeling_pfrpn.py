@@ -24,10 +24,10 @@ from .detector.description import Seen
 from .detector.search import as_batch, search
 from .dino.head import DinoDesign
 from .dino.release import ReleaseDesign
-from .parts.kernels import fast_kernels
+from .parts.kernels import fast_kernels, has_fast_bfloat16, is_eager_inference
+from .parts.lean_backbone import lean_backbone, suits
 from .parts.levels import Levels
 from .parts.predictions import Labels, Prompt
-from .parts.quick_backbone import has_fast_bfloat16, quick_backbone
 from .sharing import PUSH_OPTIONS, completing, push
 
 DESIGNS: dict[str, type[Design]] = {
@@ -208,15 +208,20 @@ class PFRPNForObjectDetection(stock.GroundingDinoPreTrainedModel):
         return super().train(mode)
 
     @property
-    def lowers_precision(self) -> bool:
-        """Whether, in inference, the backbone multiplies in bfloat16 though its weights are float32."""
-        return self.config.auto_precision and not self.dtype_was_given and has_fast_bfloat16(self.device)
+    def product_dtype(self) -> torch.dtype:
+        """That of the backbone's and the neck's products in inference. The weights keep their own."""
+        dtype, device = self.embedding.dtype, self.embedding.device
+        is_free = self.config.auto_precision and dtype == torch.float32 and not (self.dtype_was_given or self.training)
+        return torch.bfloat16 if is_free and is_eager_inference() and has_fast_bfloat16(device) else dtype
 
     def run_backbone(self, pixels: Tensor, skipped: int = 0) -> tuple[Tensor, ...]:
         """The backbone's maps of pixels that are ready for it, without the last so many."""
         backbone, maps = self.backbone, len(self.backbone.channels) - skipped
-        if not (self.training or torch.is_grad_enabled() or torch.compiler.is_compiling() or torch.jit.is_tracing()):
-            backbone = quick_backbone(backbone, maps, self.lowers_precision and backbone.dtype == torch.float32)
+        if is_eager_inference() and not self.training and suits(backbone):
+            with (
+                torch.autocast(pixels.device.type, enabled=False) if pixels.is_cpu or pixels.is_cuda else nullcontext()
+            ):
+                return lean_backbone(backbone, self.product_dtype)(pixels, backbone.out_indices[:maps])
         with fast_kernels(pixels):
             return tuple(backbone(pixels.to(backbone.dtype)).feature_maps)[:maps]
 
@@ -285,7 +290,11 @@ class PFRPNForObjectDetection(stock.GroundingDinoPreTrainedModel):
         features, dtype = backbone_features or self.extract_features(pixel_values), self.embedding.dtype
         maps = [part if torch.is_autocast_enabled("cpu") else part.to(dtype) for part in features]
 
-        levels = self.neck(maps, pixel_values.to(dtype), pixel_mask)
+        if (lower := self.product_dtype) == dtype:
+            levels = self.neck(maps, pixel_values.to(dtype), pixel_mask)
+        else:
+            with torch.autocast(pixel_values.device.type, lower):
+                levels = self.neck(maps, pixel_values.to(dtype), pixel_mask).float()
         with fast_kernels(pixel_values):
             prompt = self._image_aware_prompt(levels)
             memory, tokens = self.encoder(levels, prompt.tokens)

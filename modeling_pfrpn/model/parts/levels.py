@@ -26,6 +26,10 @@ class Levels:
             masks = [functional.interpolate(pixel_mask[:, None].float(), shape)[:, 0] > 0 for shape in shapes]
         return cls([level.flatten(2).mT.contiguous() for level in maps], masks, shapes, detail)
 
+    def float(self) -> "Levels":
+        detail = None if self.detail is None else self.detail.float()
+        return Levels([cells.float() for cells in self.cells], self.masks, self.shapes, detail)
+
     def without_finest(self) -> "Levels":
         return Levels(self.cells[1:], self.masks[1:], self.shapes[1:])
 

@@ -15,7 +15,7 @@ from ...common.processes import Processes
 from ...data.records import Annotations, Record
 from ...fewshot.pipeline import FewShotPipeline
 from ...model.modeling_pfrpn import PFRPNForObjectDetection
-from ...model.parts.quick_backbone import has_fast_bfloat16
+from ...model.parts.kernels import has_fast_bfloat16
 from ..augmentation.transforms import Augmentation
 from ..classes.detector import collected, describe, with_classes
 from ..classes.fitting import trust_in
