@@ -37,26 +37,28 @@ space: install
 # data/coco, data/voc and data/varied are folders of Parquet files. Every step carries on where it stopped.
 # These sets of data/varied are never trained on, so that they can choose between runs.
 HELD_OUT := bolts_washers boron_nitride_flakes fabric_defects geese nuts orbital_craters warehouse_machines
-VARIED := $(filter-out $(HELD_OUT:%=data/varied/%.parquet),$(wildcard data/varied/*.parquet))
+VARIED := $(filter-out $(HELD_OUT),$(basename $(notdir $(wildcard data/varied/*.parquet))))
 LABEL = $(LAUNCH) -m pfrpn pseudo-label --method segments --dtype bfloat16 --output $@
 
-runs/labels/varied.parquet: | install
-	mkdir -p runs/varied && ln -sf $(abspath $(VARIED)) runs/varied
-	$(LABEL) runs/varied
+runs/labels/varied/%.parquet: | install
+	$(LABEL) data/varied/$*.parquet
 
-runs/labels/%.parquet: | install
-	$(LABEL) data/$*
+runs/labels/voc.parquet: | install
+	$(LABEL) data/voc
 
 # The default model of release 0.1.0.
 runs/teacher/model.safetensors:
 	mkdir -p $(@D)
 	git archive 39e6247:modeling_pfrpn/weights | tar -x -C $(@D)
 
-runs/default/model.safetensors: runs/labels/coco.parquet runs/labels/varied.parquet runs/labels/voc.parquet runs/teacher/model.safetensors
-	$(LAUNCH) scripts/train.py configs/default/model.yaml --output_dir $(@D)
+runs/stage1/model.safetensors: $(VARIED:%=runs/labels/varied/%.parquet) runs/labels/voc.parquet runs/teacher/model.safetensors
+	$(LAUNCH) scripts/train.py configs/default/stage1.yaml --output_dir $(@D)
 
-default-model: runs/default/model.safetensors
-	$(BIN)/python scripts/package_model.py runs/default
+runs/stage2/model.safetensors: runs/stage1/model.safetensors
+	$(LAUNCH) scripts/train.py configs/default/stage2.yaml --output_dir $(@D)
+
+default-model: runs/stage2/model.safetensors
+	$(BIN)/python scripts/package_model.py runs/stage1 runs/stage2
 
 # The few-shot scorer. It learns from the default model's boxes, so make it again after that.
 scorer: runs/teacher/model.safetensors | install

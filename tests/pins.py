@@ -65,5 +65,9 @@ def of_proposer(proposer):
 
 if __name__ == "__main__":
     for name in sys.argv[1:]:
-        pins = of_design(name) if name in DESIGNS else of_proposer(pipeline("object-proposal", device="cpu"))
+        pins = (
+            of_design(name)
+            if name in DESIGNS
+            else of_proposer(pipeline("object-proposal", device="cpu", dtype="float32"))
+        )
         save_file(pins, FOLDER / f"{name}.safetensors")

@@ -157,7 +157,7 @@ def test_a_damaged_file_is_named_and_only_it_is_tried_again(photos, tiny, tmp_pa
 
 
 def test_a_full_disk_leaves_no_half_file_and_keeps_the_work(photos, tiny, tmp_path, cli, worked_on, monkeypatch):
-    def fill_up(file, *_):
+    def fill_up(file, *_, **__):
         file.write("{")
         raise OSError(28, "No space left on device")
 

@@ -33,24 +33,24 @@ def test_a_proposer_exports_end_to_end(keeps_shape, tiny, tmp_path, cli):
     assert cli("export", "--model", model, "--end-to-end", "--output", tmp_path / "m.onnx")[0] == 0
     image = np.array(Image.open(COFFEE))
     boxes, scores, labels = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"image": image})
-    expected = pipeline("object-proposal", model=model, device="cpu")(COFFEE, top_k=1)
+    expected = pipeline("object-proposal", model=model, device="cpu", dtype="float32")(COFFEE, top_k=1)
     assert iou(corners(expected), torch.tensor(boxes)).max() > 0.97 and not labels.any()
     assert scores[0] == pytest.approx(expected[0]["score"], rel=0.02)
 
 
-def test_the_default_model_exports(proposer, tmp_path, cli):
+def test_the_default_model_exports(exact, tmp_path, cli):
     assert cli("export", "--output", tmp_path / "m.onnx")[0] == 0
-    pixels = proposer.image_processor(COINS)["pixel_values"]
+    pixels = exact.image_processor(COINS)["pixel_values"]
     boxes, scores = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(
         ["pred_boxes", "scores"], {"pixel_values": pixels.numpy()}
     )
     outputs = {"pred_boxes": boxes, "scores": scores}
-    (found,) = proposer.image_processor.post_process_object_detection(outputs, target_sizes=[(303, 384)], top_k=20)
-    assert torch.allclose(found["boxes"], corners(proposer(COINS, top_k=20)), atol=0.05)
+    (found,) = exact.image_processor.post_process_object_detection(outputs, target_sizes=[(303, 384)], top_k=20)
+    assert torch.allclose(found["boxes"], corners(exact(COINS, top_k=20)), atol=0.05)
 
 
 @pytest.mark.parametrize(("backend", "least_iou"), [("onnxruntime", 0.999), ("openvino", 0.85)])
-def test_back_ends_give_the_default_models_boxes(backend, least_iou, proposer):
-    other = pipeline("object-proposal", backend=backend)
-    for expected, found in zip(proposer([COINS, COFFEE], top_k=3), other([COINS, COFFEE], batch_size=2), strict=True):
+def test_back_ends_give_the_default_models_boxes(backend, least_iou, exact):
+    other = pipeline("object-proposal", backend=backend, dtype="float32")
+    for expected, found in zip(exact([COINS, COFFEE], top_k=3), other([COINS, COFFEE], batch_size=2), strict=True):
         assert iou(corners(expected)[:, None], corners(found)).amax(1).min() > least_iou

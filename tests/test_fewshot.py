@@ -183,9 +183,9 @@ def test_a_larger_copy_of_a_photograph_takes_one_pass_of_the_shared_backbone(det
     detector(COFFEE, support=support)
     for image, count in ((COINS, 24), (CAT, 0)):
         passes, large = [], Image.open(image).resize((3840, 3030), Image.Resampling.BICUBIC)
-        with detector.model.backbone.register_forward_pre_hook(lambda _, given, seen=passes: seen.append(given[0])):
+        with detector.model.neck.register_forward_pre_hook(lambda _, given, seen=passes: seen.append(given[1])):
             assert len(detector(large, support=support)) == count
-        assert sum(pixels.shape[-1] > 200 for pixels in passes) == 1
+        assert len(passes) == 1 and detector.networks.encoder.run == detector.model.run_backbone
 
 
 def test_thin_examples_that_no_tile_can_hold_keep_a_wider_pass(detector):

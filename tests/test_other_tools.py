@@ -8,6 +8,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import numpy as np
 import pytest
+import shapely
 import supervision
 import torch
 from conftest import ALL_COINS, COFFEE, COINS, IMAGES, LABELS, SUPPORT, assert_each_once, corners
@@ -56,7 +57,7 @@ def test_outlines_of_the_least_and_the_greatest_masks(side):
     mask = np.zeros((20, 20), bool, "F")
     mask[:side, :side] = True
     (outline,) = outlines({"mask": coco_mask.encode(mask), "box": {"xmin": 0, "ymin": 0, "xmax": 3, "ymax": 3}})
-    assert sorted(outline.tolist()) == [[x, y] for x in (0, side or 3) for y in (0, side or 3)]
+    assert shapely.Polygon(outline).equals(shapely.box(0, 0, side or 3, side or 3))
 
 
 def test_masks_as_polygons_in_coco_and_yolo(tmp_path, cli):

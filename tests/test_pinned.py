@@ -29,8 +29,8 @@ def assert_same_boxes(proposer, name):
         torch.testing.assert_close(found[:, 4], expected[:, 4], rtol=0, atol=1e-3)
 
 
-def test_the_default_model(proposer):
-    assert_same_boxes(proposer, "default")
+def test_the_default_model(exact):
+    assert_same_boxes(exact, "default")
 
 
 def test_the_default_model_of_release_0_1_0(tmp_path):

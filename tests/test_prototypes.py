@@ -66,13 +66,14 @@ def test_the_papers_method_keeps_the_proposals(proposer):
 
 def test_prototypes_find_their_kind_and_heed_negatives():
     detector = pipeline("few-shot-object-detection", method="prototypes", device="cpu")
-    coins, coffee = detector([COINS, COFFEE], support=[COIN, CUP])
+    coins, coffee = detector([COINS, COFFEE], support=[COIN, CUP], threshold=0.4)
     assert_each_once(coins, ALL_COINS, 0.8)
     assert [found["label"] for found in coffee] == ["cup"]
     assert detector(COFFEE, support=[COIN, {"image": COFFEE, "negatives": CUP["boxes"]}], threshold=0.2) == []
 
 
-def test_an_encoder_of_its_own_gives_the_maps_that_the_proposer_lends(detector):
+def test_an_encoder_of_its_own_gives_the_maps_that_the_proposer_lends():
+    detector = pipeline("few-shot-object-detection", device="cpu", dtype="float32")
     image = detector.preprocess(COFFEE)
     lent = torch.stack(detector.proposer.run_batch([image])[0].features).permute(2, 3, 0, 1)
     encoder = FeatureEncoder.from_pretrained(Method.encoder, torch.device("cpu"), torch.float32)

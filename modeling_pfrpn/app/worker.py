@@ -39,7 +39,8 @@ class Worker:
         """Let this model be stopped between its layers."""
         for layer in model.modules():
             if isinstance(layer, GradientCheckpointingLayer):
-                layer.register_forward_pre_hook(_check)
+                # Of a DINOv2 block, inference calls only the norms.
+                getattr(layer, "norm1", layer).register_forward_pre_hook(_check)
 
     def wake(self) -> None:
         """Something has changed, and may be more urgent than what is running."""

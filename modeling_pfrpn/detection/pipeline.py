@@ -7,19 +7,24 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..boxes.agreement import agreed
 from ..boxes.detections import CONFIDENT, Detections, Result
 from ..boxes.masks import masked_results
+from ..boxes.nms import linear_decay
 from ..boxes.tiling import tile_grid
 from ..common.errors import DataError
 from ..fewshot.learned.scale import OVERLAP, SMALL, mean_side, sizes
 from ..fewshot.segmenter import DEFAULT_SEGMENTER, Segmenter, with_masks
 from ..images.reading import LoadedImage
+from ..model.detector.passes import SAME_OBJECT
 from ..model.detector.search import search
 from ..model.image_processing_pfrpn import PFRPNImageProcessor
 from ..proposal.backends import load_backbone
 from ..proposal.image_pipeline import ImagePipeline
+from ..proposal.presets import looks_of
 
 MASK_ZOOMS = (1, 3, 9)
+EACH_ONCE = linear_decay(SAME_OBJECT - 0.01, SAME_OBJECT)
 
 
 class DetectorPipeline(ImagePipeline):
@@ -30,13 +35,14 @@ class DetectorPipeline(ImagePipeline):
         top_k: The most boxes an image. By default there is no limit.
         masks: True adds SAM2's boolean `mask` array to each result, and "rle" a COCO run-length one.
         tile_size: Look in tiles of this many pixels too.
+        preset: "fast", "default" or "accurate".
 
     Only when it is made:
         backend: "torch", "openvino" or "onnxruntime".
         segmenter: A SAM2 checkpoint, which is loaded by the first request for masks.
     """
 
-    forward_options = ("top_k", "threshold", "tile_size", "masks")
+    forward_options = ("top_k", "threshold", "tile_size", "masks", "preset")
     postprocess_options = ("masks",)
     default_threshold = CONFIDENT
 
@@ -59,11 +65,14 @@ class DetectorPipeline(ImagePipeline):
         threshold: float = CONFIDENT,
         tile_size: int | None = None,
         masks: bool | str = False,
+        preset: str = "default",
     ) -> list[tuple[Detections, tuple[int, int]]]:
         outputs = []
         for image in images:
-            finds = search(self.model, image, tile_size, self._extract)
-            found = Detections.named(finds[:, :4] * torch.tensor(image.size_wh * 2), finds[:, 4:])
+            corner = torch.tensor(image.size_wh * 2)
+            # No look is mirrored, as a mirror image can be of another class.
+            each = (search(self.model, image, tile_size, self._extract, look.side) for look in looks_of(preset))
+            found = agreed([Detections.named(finds[:, :4] * corner, finds[:, 4:]) for finds in each], EACH_ONCE)
             found = replace(found, classes=self.classes).as_labels(threshold, top_k)
             if masks and len(found):
                 if isinstance(self._segmenter, str):

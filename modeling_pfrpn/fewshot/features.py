@@ -1,7 +1,7 @@
 """DINOv2 or DINOv3 features of an image, and their means under masks and boxes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from PIL import Image
@@ -17,11 +17,13 @@ from ..model.parts.kernels import fast_kernels
 class FeatureEncoder:
     """A plain DINOv2 or DINOv3 transformer, or a proposer's backbone."""
 
-    def __init__(self, model: PreTrainedModel) -> None:
+    def __init__(self, model: PreTrainedModel, run: Callable[[Tensor], tuple[Tensor, ...]] | None = None) -> None:
+        """`run` is a proposer's quicker way to its maps, which are of use if they are the normed quarters."""
         self.model, self.patch_size = model.eval(), model.config.patch_size
         self.norm = model.layernorm if hasattr(model, "layernorm") else model.norm
         blocks = model.config.num_hidden_layers
         self.quarter_blocks = [math.ceil(blocks * quarter / 4) for quarter in range(1, 5)]
+        self.run = run if run and list(model.out_indices) == self.quarter_blocks else None
 
     @classmethod
     def from_pretrained(cls, name: str, device: torch.device, dtype: torch.dtype) -> "FeatureEncoder":
@@ -35,6 +37,8 @@ class FeatureEncoder:
         """(image, row, column, 4, channel) after each quarter of the blocks, of images stretched to that grid."""
         size = [cells * self.patch_size for cells in grid_hw]
         pixels = functional.interpolate(pixel_values.to(self.model.device), size, mode="bilinear")
+        if self.run and normed:
+            return torch.stack([part.permute(0, 2, 3, 1) for part in self.run(pixels)], 3)
         with fast_kernels(pixels):
             states = self.model(pixels.to(self.model.dtype), output_hidden_states=True).hidden_states
         # The class token and any registers come before the patches.

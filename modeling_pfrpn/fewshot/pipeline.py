@@ -14,7 +14,7 @@ from ..data.predictions import SavedPredictions
 from ..images.reading import LoadedImage
 from ..proposal.image_pipeline import ImagePipeline
 from ..proposal.pipeline_pfrpn import ObjectProposalPipeline
-from ..proposal.presets import EVERY_MAP
+from ..proposal.presets import looks_of
 from .examples import read_support
 from .learned.finder import LearnedFinder
 from .learned.viewer import VIEWS_KEPT
@@ -41,7 +41,7 @@ class FewShotPipeline(ImagePipeline):
     Only when it is made:
         method: "default", "paper", a YAML file or a `Method`; `segmenter`, `encoder` and `refinement` change it.
         proposals: A file of precomputed boxes, in place of the proposer's.
-        backend: The proposer's.
+        backend, preset: The proposer's.
     """
 
     forward_options = ("support", "labelled", "top_k", "threshold", "tile_size", "masks")
@@ -58,18 +58,21 @@ class FewShotPipeline(ImagePipeline):
         proposals: str | Path | None = None,
         backend: str = "torch",
         labelled: Any = None,
+        preset: str = "default",
         **kwargs: Any,
     ) -> None:
         if model.config.is_detector:
             raise DataError("this model is a detector with classes of its own, and takes no examples")
         super().__init__(model, **kwargs)
         self.method = method = load_method(method, segmenter=segmenter, encoder=encoder, refinement=refinement)
+        # It chooses among many more boxes than anyone asks a proposer for.
+        looks = tuple(replace(look, queries="usual" if look.queries == "few" else "most") for look in looks_of(preset))
         self.proposer = ObjectProposalPipeline(
-            model, backend, image_processor=self.image_processor, device=self.device, preset=EVERY_MAP
+            model, backend, True, image_processor=self.image_processor, device=self.device, preset=looks
         )
         self.image_processor = self.proposer.image_processor
         self.precomputed = SavedPredictions(proposals) if proposals else None
-        self.networks = Networks(self.proposer, method)
+        self.networks = Networks(self.proposer, method, looks)
         self._finder: Finder = (LearnedFinder if method.matching == "learned" else PrototypeFinder)(
             self.networks, method
         )

@@ -101,12 +101,9 @@ class PFRPNConfig(PreTrainedConfig):
     num_training_queries: int = 200
     background_weight: float = 1.0
     anchored_queries: bool = True
-    neck_blocks: int = 1
-    # A dense model can do without so many of the backbone's last maps, as training leaves them out at random.
-    optional_maps: int = 0
-    # How many of those inference skips, unless it is asked for more.
-    skipped_maps: int = 0
-    # Whether inference runs the backbone in bfloat16 where that is faster, unless a dtype is asked for.
+    # How many queries a dense model takes when it is asked for more than usual.
+    most_queries: int = 0
+    # Whether inference runs the backbone and the neck in bfloat16 where that is faster, unless a dtype is asked for.
     auto_precision: bool = False
 
     # A detector has the classes of `id2label`, and the fields of `detector.passes.Scale` here. A proposer has None.
@@ -157,10 +154,6 @@ class PFRPNConfig(PreTrainedConfig):
             raise ValueError("a dense model needs formulation='paper'")
         if (self.detail or self.is_detector) and not self.dense:
             raise ValueError(f"{'detail' if self.detail else 'a detector'} needs a dense model")
-        if self.optional_maps and not (self.dense and self.optional_maps < len(self.backbone_config.out_indices)):
-            raise ValueError("optional_maps needs a dense model whose backbone gives more maps than that")
-        if self.skipped_maps > self.optional_maps:
-            raise ValueError(f"skipped_maps must be at most optional_maps, {self.optional_maps}")
         if not 1 <= self.router_top_k <= self.num_feature_levels:
             raise ValueError(f"router_top_k must be from 1 to {self.num_feature_levels}, not {self.router_top_k}")
         if not 0 <= self.object_token_index < len(self.prompt_groups) == len(self.prompt_positions):

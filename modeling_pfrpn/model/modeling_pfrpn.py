@@ -24,7 +24,7 @@ from .detector.description import Seen
 from .detector.search import as_batch, search
 from .dino.head import DinoDesign
 from .dino.release import ReleaseDesign
-from .parts.kernels import fast_kernels, has_fast_bfloat16, is_eager_inference
+from .parts.kernels import fast_kernels, has_fast_bfloat16, is_autocast, is_eager_inference
 from .parts.lean_backbone import lean_backbone, suits
 from .parts.levels import Levels
 from .parts.predictions import Labels, Prompt
@@ -208,30 +208,26 @@ class PFRPNForObjectDetection(stock.GroundingDinoPreTrainedModel):
         return super().train(mode)
 
     @property
+    def chooses_precision(self) -> bool:
+        """Whether inference may multiply in a lower precision than the weights have."""
+        return self.config.auto_precision and self.embedding.dtype == torch.float32 and not self.dtype_was_given
+
+    @property
     def product_dtype(self) -> torch.dtype:
-        """That of the backbone's and the neck's products in inference. The weights keep their own."""
-        dtype, device = self.embedding.dtype, self.embedding.device
-        is_free = self.config.auto_precision and dtype == torch.float32 and not (self.dtype_was_given or self.training)
-        return torch.bfloat16 if is_free and is_eager_inference() and has_fast_bfloat16(device) else dtype
+        """That of the backbone's and the neck's products, here and now."""
+        lowers = self.chooses_precision and not self.training and is_eager_inference()
+        return torch.bfloat16 if lowers and has_fast_bfloat16(self.embedding.device) else self.embedding.dtype
 
-    def run_backbone(self, pixels: Tensor, skipped: int = 0) -> tuple[Tensor, ...]:
-        """The backbone's maps of pixels that are ready for it, without the last so many."""
-        backbone, maps = self.backbone, len(self.backbone.channels) - skipped
-        if is_eager_inference() and not self.training and suits(backbone):
-            with (
-                torch.autocast(pixels.device.type, enabled=False) if pixels.is_cpu or pixels.is_cuda else nullcontext()
-            ):
-                return lean_backbone(backbone, self.product_dtype)(pixels, backbone.out_indices[:maps])
+    def run_backbone(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        """The backbone's maps of pixels that are ready for it."""
+        if is_eager_inference() and not (self.training or is_autocast(pixels)) and suits(self.backbone):
+            return lean_backbone(self.backbone, self.product_dtype)(pixels)
         with fast_kernels(pixels):
-            return tuple(backbone(pixels.to(backbone.dtype)).feature_maps)[:maps]
+            return tuple(self.backbone(pixels.to(self.backbone.dtype)).feature_maps)
 
-    def extract_features(self, pixel_values: Tensor, skipped: int | None = None) -> tuple[Tensor, ...]:
-        """The backbone's feature maps, which `forward` also accepts as `backbone_features`.
-
-        Up to `config.optional_maps` of the last can be `skipped`. By default, inference skips `config.skipped_maps`.
-        """
-        usual = 0 if self.training else self.config.skipped_maps
-        return self.run_backbone(self.design.backbone_input(pixel_values), usual if skipped is None else skipped)
+    def extract_features(self, pixel_values: Tensor) -> tuple[Tensor, ...]:
+        """The backbone's feature maps, which `forward` also accepts as `backbone_features`."""
+        return self.run_backbone(self.design.backbone_input(pixel_values))
 
     def forward(
         self,
@@ -242,6 +238,7 @@ class PFRPNForObjectDetection(stock.GroundingDinoPreTrainedModel):
         output_backbone_features: bool = False,
         return_dict: bool | None = None,
         images: Sequence[Any] | None = None,
+        num_queries: int | None = None,
     ) -> PFRPNOutput | tuple[Any, ...]:
         """Run the model, and compute the loss if there are `labels`.
 
@@ -253,9 +250,12 @@ class PFRPNForObjectDetection(stock.GroundingDinoPreTrainedModel):
             backbone_features: What `extract_features` gave for these pixels, to save running a frozen backbone.
             images: What a detector's processor adds, so that the model can look closer than `pixel_values` allow.
                 Without them it makes one pass.
+            num_queries: For a dense proposer, in place of the config's.
         """
         if self.classifier is None or labels is not None:
-            output = self.propose(pixel_values, pixel_mask, labels, backbone_features, output_backbone_features)
+            output = self.propose(
+                pixel_values, pixel_mask, labels, backbone_features, output_backbone_features, num_queries
+            )
         elif images is None:
             features = backbone_features or self.extract_features(pixel_values)
             output = PFRPNOutput(**as_batch(self.find(pixel_values, features, pixel_mask)))
@@ -265,14 +265,19 @@ class PFRPNForObjectDetection(stock.GroundingDinoPreTrainedModel):
         return output.to_tuple() if return_dict is False else output
 
     def find(
-        self, pixel_values: Tensor, features: tuple[Tensor, ...], pixel_mask: Tensor | None = None
+        self, pixel_values: Tensor, features: tuple[Tensor, ...], pixel_mask: Tensor | None = None, zoom: float = 1
     ) -> list[Tensor]:
-        """A detector's finds in one pass. For each image, rows of corners as fractions and a score a class."""
+        """A detector's finds in one pass. For each image, rows of corners as fractions and a score a class.
+
+        `zoom` is how many times larger the pass is than the detector's own.
+        """
         proposed = self.propose(pixel_values, pixel_mask, backbone_features=features)
         assert self.classifier is not None and proposed.pred_boxes is not None and proposed.scores is not None
         with fast_kernels(pixel_values):
             return [
-                self.classifier(Seen.of(pixel_values, features, pixel_mask, row), boxes, scores, self.run_backbone)
+                self.classifier(
+                    Seen.of(pixel_values, features, pixel_mask, row, zoom), boxes, scores, self.run_backbone
+                )
                 for row, (boxes, scores) in enumerate(zip(proposed.pred_boxes, proposed.scores, strict=True))
             ]
 
@@ -283,6 +288,7 @@ class PFRPNForObjectDetection(stock.GroundingDinoPreTrainedModel):
         labels: Labels | None = None,
         backbone_features: tuple[Tensor, ...] | None = None,
         output_backbone_features: bool = False,
+        num_queries: int | None = None,
     ) -> PFRPNOutput:
         """`forward` without the classes, but for their loss."""
         if labels is not None and not _are_whole(labels, len(pixel_values)):
@@ -298,7 +304,7 @@ class PFRPNForObjectDetection(stock.GroundingDinoPreTrainedModel):
         with fast_kernels(pixel_values):
             prompt = self._image_aware_prompt(levels)
             memory, tokens = self.encoder(levels, prompt.tokens)
-            selection = self.selection(memory, replace(prompt, tokens=tokens), levels)
+            selection = self.selection(memory, replace(prompt, tokens=tokens), levels, num_queries)
             queries = self.design.queries(self, selection, labels)
             decoded = self.decoder(queries, memory, tokens, levels)
 

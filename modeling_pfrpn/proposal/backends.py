@@ -18,11 +18,15 @@ from torch import Tensor, nn
 
 from ..common.digests import fingerprint, weights_digest
 from ..common.files import atomic
+from ..model.parts.lean_backbone import suits
+from .eight_bits import input_ranges, is_possible, quantize
 
 Network = Callable[[Tensor, int], dict[str, Any]]
-"""From unpadded `pixel_values`, and how many maps to skip, to each of `OUTPUTS` and the backbone's `maps`."""
+"""From unpadded `pixel_values`, and the number of queries, to each of `OUTPUTS` and the backbone's `maps`."""
 
 OUTPUTS = ("logits", "pred_boxes", "scores", "features", "box_errors")
+LAYOUT = 2
+"""Raise it when the exported backbone changes, so that older files are made again."""
 
 
 class Inference(nn.Module):
@@ -32,20 +36,25 @@ class Inference(nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, pixel_values: Tensor, features: tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]:
+    def forward(
+        self, pixel_values: Tensor, features: tuple[Tensor, ...] | None = None, queries: int | None = None
+    ) -> tuple[Tensor, ...]:
         propose = self.model.propose if self.model.config.is_detector else self.model
-        output = propose(pixel_values, backbone_features=features, output_backbone_features=True)
+        output = propose(pixel_values, backbone_features=features, output_backbone_features=True, num_queries=queries)
         outputs = output.logits, output.pred_boxes, output.scores, output.backbone_features[-1], output.box_errors
         return tuple(part for part in outputs if part is not None)
 
 
 class _Backbone(nn.Module):
-    def __init__(self, model: Any, skipped: int) -> None:
+    """With plain attention. The fused kind is exported with a mask and a check for NaN, which are slow."""
+
+    def __init__(self, model: Any) -> None:
         super().__init__()
-        self.model, self.skipped = model, skipped
+        self.model = copy.deepcopy(model)
+        self.model.backbone.set_attn_implementation("eager")
 
     def forward(self, pixel_values: Tensor) -> tuple[Tensor, ...]:
-        return self.model.extract_features(pixel_values, self.skipped)
+        return self.model.extract_features(pixel_values)
 
 
 def _require(package: str) -> None:
@@ -91,56 +100,68 @@ def _onnxruntime(path: Path) -> Callable[[np.ndarray], Any]:
     return lambda pixels: session.run(None, {"pixel_values": pixels})
 
 
-def _openvino(path: Path) -> Callable[[np.ndarray], Any]:
+def _openvino(path: Path, rounds: bool = False) -> Callable[[np.ndarray], Any]:
     # OpenVINO's converter, which is not used here, reports usage to Intel as it is imported unless this is absent.
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
-    core = importlib.import_module("openvino").Core()
+    openvino = importlib.import_module("openvino")
+    core = openvino.Core()
+    model = core.read_model(path)
+    if rounds:
+        if not (file := path.with_suffix(".npz")).exists():
+            with atomic(file) as draft, draft.open("wb") as opened:
+                np.savez(opened, *input_ranges(openvino, model))
+        with np.load(file) as ranges:
+            quantize(openvino, model, ranges.values())
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": torch.get_num_threads(),
         "ENABLE_CPU_PINNING": False,
     }
-    compiled = core.compile_model(path, "CPU", settings)
+    compiled = core.compile_model(model, "CPU", settings)
     return lambda pixels: compiled(pixels).to_tuple()
 
 
 ENGINES = {"onnxruntime": _onnxruntime, "openvino": _openvino}
 
 
-def load_backbone(name: str, model: Any, any_size: bool) -> Callable[..., tuple[Tensor, ...]]:
+def load_backbone(
+    name: str, model: Any, any_size: bool, may_round: bool = False
+) -> Callable[[Tensor], tuple[Tensor, ...]]:
     """Another engine runs the backbone, which is most of the work: exported for any size, or for each, and cached.
 
     The rest stays in PyTorch: an engine that lowers precision for speed would round the boxes' coordinates too.
+    `may_round` is for a caller that reads only the boxes, which 8 bits leave as good.
     """
     if name != "torch" and name not in ENGINES:
         raise ValueError(f"backend must be one of torch, {', '.join(ENGINES)}, not {name!r}")
 
     _require(name)
 
-    @lru_cache(maxsize=4)
-    def engine(size_hw: tuple[int, ...] | None, skipped: int) -> Callable[[np.ndarray], Any]:
+    @lru_cache(maxsize=2)
+    def engine(size_hw: tuple[int, ...] | None) -> Callable[[np.ndarray], Any]:
         made_from = [weights_digest(model.backbone), model.config.design, str(model.config.backbone_config), size_hw]
-        path = cached_assets_path("pfrpn", "onnx") / f"{fingerprint([*made_from, skipped])}.onnx"
+        path = cached_assets_path("pfrpn", "onnx") / f"{fingerprint([*made_from, LAYOUT])}.onnx"
         with FileLock(f"{path}.lock"):
             if not path.exists():
                 with atomic(path) as draft:
-                    export_onnx(_Backbone(model, skipped), draft, size_hw)
-        return ENGINES[name](path)
+                    export_onnx(_Backbone(model), draft, size_hw)
+        rounds = may_round and name == "openvino" and model.chooses_precision and suits(model.backbone)
+        return _openvino(path, True) if rounds and is_possible() else ENGINES[name](path)
 
-    def extract(pixels: Tensor, skipped: int = 0) -> tuple[Tensor, ...]:
-        run = engine(None if any_size else tuple(pixels.shape[2:]), skipped)
+    def extract(pixels: Tensor) -> tuple[Tensor, ...]:
+        run = engine(None if any_size else tuple(pixels.shape[2:]))
         rows = [run(image[None].cpu().numpy()) for image in pixels]
         return tuple(torch.from_numpy(np.concatenate(maps)).to(pixels.device) for maps in zip(*rows, strict=True))
 
     return model.extract_features if name == "torch" else extract
 
 
-def load_backend(name: str, model: Any, any_size: bool) -> Network:
-    extract = load_backbone(name, model, any_size)
+def load_backend(name: str, model: Any, any_size: bool, may_round: bool) -> Network:
+    extract = load_backbone(name, model, any_size, may_round)
 
-    def run(pixels: Tensor, skipped: int) -> dict[str, Any]:
-        features = extract(pixels, skipped)
-        outputs = zip(OUTPUTS, Inference(model)(pixels, features), strict=False)
+    def run(pixels: Tensor, queries: int) -> dict[str, Any]:
+        features = extract(pixels)
+        outputs = zip(OUTPUTS, Inference(model)(pixels, features, queries), strict=False)
         return {name: value.cpu() for name, value in outputs if name != "features"} | {"maps": features}
 
     return run

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..boxes.agreement import agreed
 from ..boxes.detections import Detections, Result
-from ..boxes.nms import linear_decay
+from ..boxes.nms import Decay, linear_decay
 from ..boxes.tiling import MERGE_IOU, Window, in_image, merged, tile_windows, tiles_per_batch
 from ..common.streams import batched
 from ..images.pixels import normalize, resized, to_tensor
@@ -48,16 +48,24 @@ class ObjectProposalPipeline(ImagePipeline):
 
     Only when it is made:
         backend: "torch", "openvino" or "onnxruntime".
+        lends_features: Whether the caller reads the backbone's maps too, which no back end then rounds to 8 bits.
     """
 
     forward_options = ("top_k", "threshold", "all_from", "tile_size", "preset")
 
-    def __init__(self, model: Any, backend: str = "torch", **kwargs: Any) -> None:
+    def __init__(self, model: Any, backend: str = "torch", lends_features: bool = False, **kwargs: Any) -> None:
         super().__init__(model, **(kwargs if backend == "torch" else {"device": "cpu"} | kwargs))
         if self.image_processor is None:
             self.image_processor = PFRPNImageProcessor(**(model.config.preprocessing or {}))
         self.backend = backend
-        self._network = load_backend(backend, self.model.eval(), self.image_processor.in_whole_cells)
+        self._network = load_backend(
+            backend, self.model.eval(), self.image_processor.in_whole_cells, not lends_features
+        )
+
+    @property
+    def _decay(self) -> Decay:
+        """Passes overlap, so even a model that answers each object once has duplicates among them."""
+        return linear_decay(self.image_processor.duplicate_iou or MERGE_IOU)
 
     def needed_side(self, **forward_options: Any) -> int | None:
         widest = max(look.side for look in looks_of(forward_options.get("preset", "default")))
@@ -79,16 +87,14 @@ class ObjectProposalPipeline(ImagePipeline):
             first = self._as_pass(whole.detections, (0, 0, *image.size_wh))
             parts = self._on_tiles(image, first, int(tile_size), run) if tile_size else self._closer(image, first, run)
             if len(parts) > 1:
-                # Tiles overlap, so even a model that answers each object once has duplicates now.
-                decay = linear_decay(self.image_processor.duplicate_iou or MERGE_IOU)
-                whole.detections = merged(parts, decay, max(limits.top_k, RAW_PROPOSALS), limits.all_from)
+                whole.detections = merged(parts, self._decay, max(limits.top_k, RAW_PROPOSALS), limits.all_from)
             whole.detections = self.image_processor.finished(whole.detections, image.size_wh, limits)
         return proposed
 
     def one_pass(self, images: list[LoadedImage], limits: Limits, looks: Looks) -> list[Proposed]:
         """Each image's boxes as the network gives them, with no closer look and no alternatives."""
         each = zip(*(self._look(images, limits, look) for look in looks), strict=True)
-        return [Proposed(agreed([one.detections for one in own]), own[0].features) for own in each]
+        return [Proposed(agreed([one.detections for one in own], self._decay), own[0].features) for own in each]
 
     def _look(self, images: list[LoadedImage], limits: Limits, look: Look) -> list[Proposed]:
         # Only images of one input size share a batch. Padding would change their results.
@@ -98,7 +104,7 @@ class ObjectProposalPipeline(ImagePipeline):
         for size_hw, indices in groups.items():
             pixels = torch.stack([to_tensor(resized(images[i].rgb, size_hw, processor.antialias)) for i in indices])
             pixels = normalize(pixels.to(self.device))
-            outputs = self._network(pixels.flip(3) if look.mirrored else pixels, look.skipped_by(self.model.config))
+            outputs = self._network(pixels.flip(3) if look.mirrored else pixels, look.query_count(self.model.config))
             for row, index in enumerate(indices):
                 found = processor.detections(outputs, row, images[index].size_wh, limits)
                 found = found.mirrored(images[index].size_wh[0]) if look.mirrored else found

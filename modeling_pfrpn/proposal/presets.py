@@ -1,7 +1,7 @@
 """How hard to look at an image, or at a tile of one: the trade of time for recall."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
@@ -10,26 +10,26 @@ class Look:
 
     Attributes:
         side: The input's side, as a share of the model's own.
-        skipped: How many of the backbone's last maps to do without, where the model can. None is the model's habit.
+        queries: How many a dense model takes: two thirds of its usual number, that number, or its most.
         mirrored: Whether the network sees the image's mirror image.
     """
 
     side: float = 1
-    skipped: int | None = None
+    queries: Literal["few", "usual", "most"] = "usual"
     mirrored: bool = False
 
-    def skipped_by(self, config: Any) -> int:
-        return config.skipped_maps if self.skipped is None else min(self.skipped, config.optional_maps)
+    def query_count(self, config: Any) -> int:
+        usual = config.num_queries
+        counts = {"few": -(-2 * usual // 3), "usual": usual, "most": max(usual, config.most_queries)}
+        return counts[self.queries] if config.dense else usual
 
 
 Looks = tuple[Look, ...]
 PRESETS: dict[str, Looks] = {
-    "fast": (Look(0.75, skipped=2),),
+    "fast": (Look(0.625, "few"),),
     "default": (Look(),),
-    "accurate": (Look(skipped=0), Look(1.375, mirrored=True)),
+    "accurate": (Look(1, "most"), Look(1.4375, "most", mirrored=True)),
 }
-EVERY_MAP: Looks = (Look(skipped=0),)
-"""For those who read the backbone's maps too."""
 
 
 def looks_of(preset: str | Looks) -> Looks:

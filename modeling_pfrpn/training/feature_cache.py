@@ -83,7 +83,7 @@ class FeatureCache:
         to_pil_image(sample.pixels).save(buffer, "JPEG", quality=92)
         jpeg = torch.frombuffer(bytearray(buffer.getvalue()), dtype=torch.uint8)
         pixel_values = normalize(_decode(jpeg))[None].to(model.device)
-        maps = model.extract_features(pixel_values, 0)
+        maps = model.extract_features(pixel_values)
         features = torch.cat([part[0].permute(1, 2, 0) for part in maps], 2).float().cpu()
         scale = (features.abs().amax((0, 1)) / 126).clamp(min=1e-6).bfloat16()
         tensors = {"features": (features / scale).round().char(), "scale": scale, "jpeg": jpeg}

@@ -185,8 +185,6 @@ def trainer_for(
 
     sources = [source for source in recipe.train if source.weight > 0]
     if survey:
-        # The class head reads every map.
-        model.config.optional_maps = model.config.skipped_maps = 0
         recipe, sources = replace(recipe, sizes=recipe.sizes or [survey.view_hw]), list(map(survey.scaled, sources))
     openers = _openers(recipe, sources, model, processor, arguments, processes, on_view)
     stream = BatchStream(

@@ -35,7 +35,7 @@ class Teacher:
     def teach(self, inputs: dict[str, Any], rows: list[int]) -> None:
         """Complete the labels of those images among a model's inputs, and add the features for the student to use."""
         if "backbone_features" not in inputs:
-            inputs["backbone_features"] = self.model.extract_features(inputs["pixel_values"], 0)
+            inputs["backbone_features"] = self.model.extract_features(inputs["pixel_values"])
         mask, labels = inputs.get("pixel_mask"), inputs["labels"]
         chosen = torch.tensor(rows).to(self.model.device, non_blocking=True)
         output = self.model.propose(

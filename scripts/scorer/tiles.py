@@ -67,7 +67,7 @@ class Tiler:
         maps = self.proposers["new"].extract_features(values)
         tile: Tile = {"maps": torch.cat(maps, 1)[0].permute(1, 2, 0).half().contiguous(), "px": pixels}
         for name, proposer in self.proposers.items():
-            output = proposer(values, backbone_features=maps)
+            output = proposer(values, backbone_features=maps, num_queries=proposer.config.most_queries)
             tile[name] = cxcywh_to_xyxy(output.pred_boxes[0].float()).clamp(0, 1), output.scores[0].float()
         return tile
 

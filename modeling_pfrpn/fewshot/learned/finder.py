@@ -31,8 +31,8 @@ class LearnedFinder:
     def __init__(self, networks: Networks, method: Method) -> None:
         self.networks, self.method, proposer = networks, method, networks.proposer
         same_pixels = networks.lends_last_map(PASS_SIDE // CELL) and proposer.image_processor.size == SHAPES.size
-        lends = same_pixels and list(proposer.model.backbone.out_indices) == networks.encoder.quarter_blocks
-        self.viewer = Viewer(proposer, networks.encoder, lends, method.candidates)
+        lends = same_pixels and networks.encoder.run is not None
+        self.viewer = Viewer(proposer, networks.encoder, lends, method.candidates, networks.looks)
 
     @property
     def settings(self) -> dict[str, Any]:

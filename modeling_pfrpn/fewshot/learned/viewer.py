@@ -8,6 +8,7 @@ import torch
 from cachetools import LRUCache
 from PIL import Image
 from torch import Tensor
+from torch.nn.functional import interpolate
 
 from ...boxes.detections import Detections
 from ...boxes.tiling import Window, uncut
@@ -18,7 +19,7 @@ from ...model.dense.neck import CELL
 from ...model.dense.pooling import sides
 from ...model.image_processing_pfrpn import Limits, PFRPNImageProcessor
 from ...proposal.pipeline_pfrpn import ObjectProposalPipeline
-from ...proposal.presets import EVERY_MAP
+from ...proposal.presets import Looks
 from ..features import FeatureEncoder
 from ..support import ExampleImage
 from .naming import in_crops
@@ -43,6 +44,7 @@ class Viewer:
     encoder: FeatureEncoder
     lends: bool
     candidates: int
+    looks: Looks
     # The last views of any image, by their pixels, for those who search the same images again and again.
     recent: LRUCache[bytes, View] | None = None
     # What was found in the background of complete views. The same callers keep it from one fit to the next.
@@ -60,10 +62,12 @@ class Viewer:
             return self._remembered(known)
         if given is None:
             image = LoadedImage(shown if self.lends else tile, tile.size)
-            (proposed,) = self.proposer.one_pass([image], self._limits, EVERY_MAP)
+            (proposed,) = self.proposer.one_pass([image], self._limits, self.looks)
             boxes, objectness = proposed.detections.boxes, proposed.detections.scores
             if self.lends:
-                maps = torch.stack(proposed.features).permute(2, 3, 0, 1)
+                maps, grid = torch.stack(proposed.features), (shown.height // CELL, shown.width // CELL)
+                maps = maps if maps.shape[2:] == grid else interpolate(maps, grid, mode="bilinear")
+                maps = maps.permute(2, 3, 0, 1)
         else:
             beyond = (given.boxes - torch.tensor(window)) * torch.tensor([-1, -1, 1, 1])
             given = given[(beyond < 0.5).all(1) & uncut(given.boxes, window, rgb.size)].best(

@@ -13,7 +13,6 @@ from ...data.records import NOT_THIS
 from ...images.reading import LoadedImage
 from ...model.dense.neck import CELL
 from ...proposal.pipeline_pfrpn import Proposed
-from ...proposal.presets import EVERY_MAP
 from ..features import box_masks, pool
 from ..method import Method
 from ..networks import Networks
@@ -52,7 +51,7 @@ class PrototypeFinder:
 
     def _encode_image(self, example: ExampleImage) -> tuple[Tensor, Tensor, Tensor]:
         image, device = LoadedImage(example.open(), example.size_wh), self.networks.device
-        proposed = self.proposer.run_batch([image], threshold=LIKELY_OBJECT, preset=EVERY_MAP)[0]
+        proposed = self.proposer.run_batch([image], threshold=LIKELY_OBJECT, preset=self.networks.looks)[0]
         features, boxes = self._features(image.rgb, proposed), example.boxes.to(device)
         pooled, margins = describe_examples(self.networks.segmenter, self.method, image.rgb, features, boxes)
         others = look_alikes(features, (proposed.detections.boxes / torch.tensor(image.size_wh * 2)).to(device), pooled)
@@ -85,7 +84,7 @@ class PrototypeFinder:
         if given is None:
             limits = {"top_k": method.candidates, "all_from": max(promising, LIKELY_OBJECT)}
             proposed = self.proposer.run_batch(
-                [image], threshold=LEAST_OBJECTNESS, tile_size=tile_size, preset=EVERY_MAP, **limits
+                [image], threshold=LEAST_OBJECTNESS, tile_size=tile_size, preset=self.networks.looks, **limits
             )[0]
         else:
             proposed = Proposed(given.best(method.candidates, None, promising))

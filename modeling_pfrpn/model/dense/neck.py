@@ -1,7 +1,5 @@
 """From a ViT's single scale, and the pixels, to the levels of the pyramid."""
 
-from itertools import accumulate
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -11,7 +9,6 @@ from ..parts.levels import Levels
 
 CELL = 16
 """In a dense model, the input pixels along the side of one backbone patch."""
-DROPPED_SHARE = 0.4
 
 
 def whole_cells(size_wh: Tensor, most_pixels: Tensor) -> Tensor:
@@ -49,9 +46,9 @@ class PyramidNeck(nn.Module):
     def __init__(self, config: PFRPNConfig, channels: list[int]) -> None:
         super().__init__()
         width = config.d_model
-        self.config, self.ends = config, list(accumulate(channels))
-        blocks = (Residual(2 * width, width, 1 + index % 2) for index in range(config.neck_blocks))
-        self.merge = nn.Sequential(nn.Conv2d(sum(channels), 2 * width, 1), *blocks, ChannelNorm(2 * width))
+        self.merge = nn.Sequential(
+            nn.Conv2d(sum(channels), 2 * width, 1), Residual(2 * width, width), ChannelNorm(2 * width)
+        )
         self.middle = nn.Conv2d(2 * width, width, 1)
         self.split = nn.Conv2d(2 * width, 4 * width, 1)
         self.stem = nn.Sequential(
@@ -74,19 +71,8 @@ class PyramidNeck(nn.Module):
     def stem_input(self, pixel_values: Tensor) -> Tensor:
         return pixel_values
 
-    def joined(self, features: list[Tensor]) -> Tensor:
-        """All maps in one, with zeros for the last ones where they are not given or training leaves them out."""
-        cells = torch.cat([part.permute(0, 2, 3, 1) for part in features], 3)
-        if cells.shape[3] < self.ends[-1]:
-            cells = functional.pad(cells, (0, self.ends[-1] - cells.shape[3]))
-        if self.training and (optional := self.config.optional_maps):
-            dropped = (torch.rand(len(cells), 1, 1, 1, optional, device=cells.device) < DROPPED_SHARE).sum(-1)
-            for count in range(optional):
-                cells[..., self.ends[-2 - count] : self.ends[-1 - count]] *= dropped <= count
-        return cells.permute(0, 3, 1, 2)
-
     def forward(self, features: list[Tensor], pixel_values: Tensor, pixel_mask: Tensor | None) -> Levels:
-        merged = self.merge(self.joined(features))
+        merged = self.merge(torch.cat(features, 1).contiguous(memory_format=torch.channels_last))
         maps = [self.middle(merged)]
         for down in self.down:
             maps.append(down(maps[-1]))

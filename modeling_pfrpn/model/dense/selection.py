@@ -35,7 +35,7 @@ class DenseSelection(nn.Module):
     def project(self, memory: Tensor, prompt: Prompt, levels: Levels) -> Tensor:
         return self.projection(memory)
 
-    def forward(self, memory: Tensor, prompt: Prompt, levels: Levels) -> Selection:
+    def forward(self, memory: Tensor, prompt: Prompt, levels: Levels, count: int | None = None) -> Selection:
         config, sizes = self.config, levels.valid_sizes
         anchors = [
             torch.cat([centres, (ANCHOR_CELLS / sizes[:, level, None]).expand_as(centres)], -1)
@@ -44,7 +44,7 @@ class DenseSelection(nn.Module):
         features = self.norm(self.project(memory, prompt, levels))
         logits, delta, centerness = self.head(features, prompt.tokens[:, config.object_token_index, None])
         cells = Predictions(logits, shift_and_scale(torch.cat(anchors, 1), delta), centerness)
-        count = config.num_training_queries if self.training else config.num_queries
+        count = config.num_training_queries if self.training else count or config.num_queries
         rank = _rank_distinct(cells.scores(config).detach(), cells.boxes.detach(), levels)
         return Selection(features, cells, rank.topk(min(count, rank.shape[1])).indices)
 

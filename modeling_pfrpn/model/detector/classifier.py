@@ -75,12 +75,14 @@ class Classifier(nn.Module):
         chances = chances * (1 - NESTED_DISCOUNT * _nested(boxes, chances))
         names = self.namer(rows).softmax(1)
         if self.crop_namer is not None:
-            # An exported backbone cannot take an empty batch, nor tell a batch of one from any other.
             unsure = (chances > WORTH_A_CROP) & (names.amax(1) < SURE)
-            some = (unsure | (torch.arange(rows.shape[0], device=rows.device) < 2)).nonzero()[:, 0]
-            torch._check(some.shape[0] >= 2)
-            close = torch.cat([seen.in_crops(boxes[some], backbone, self.patch_size), rows[some]], 1)
-            names = names.index_put((some,), self.crop_namer(close).softmax(1))
+            # An exported backbone cannot take an empty batch, nor tell a batch of one from any other.
+            least = 2 * torch.compiler.is_exporting()
+            some = (unsure | (torch.arange(rows.shape[0], device=rows.device) < least)).nonzero()[:, 0]
+            torch._check(some.shape[0] >= least)
+            if least or len(some):
+                close = torch.cat([seen.in_crops(boxes[some], backbone, self.patch_size), rows[some]], 1)
+                names = torch.where(unsure[:, None], names.index_put((some,), self.crop_namer(close).softmax(1)), names)
         return torch.cat([boxes, shifted(chances[:, None] * names.sqrt(), self.shift.float())], 1)
 
     def loss(self, images: list[Seen], labels: Labels, backbone: Backbone) -> Tensor:

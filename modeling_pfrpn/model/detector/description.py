@@ -25,15 +25,19 @@ class Seen:
 
     pixels: Tensor
     maps: list[Tensor]
+    # How many times larger the pass is than those that the class head was fitted to.
+    zoom: float = 1
 
     @classmethod
-    def of(cls, pixel_values: Tensor, features: tuple[Tensor, ...], pixel_mask: Tensor | None, row: int) -> "Seen":
+    def of(
+        cls, pixel_values: Tensor, features: tuple[Tensor, ...], pixel_mask: Tensor | None, row: int, zoom: float = 1
+    ) -> "Seen":
         """One of a batch, without its padding."""
         pixels, maps = pixel_values[row].float(), [part[row].permute(1, 2, 0).float() for part in _four(features)]
         if pixel_mask is None:
-            return cls(pixels, maps)
+            return cls(pixels, maps, zoom)
         height, width = int(pixel_mask[row, :, 0].sum()), int(pixel_mask[row, 0].sum())
-        return cls(pixels[:, :height, :width], [part[: height // CELL, : width // CELL] for part in maps])
+        return cls(pixels[:, :height, :width], [part[: height // CELL, : width // CELL] for part in maps], zoom)
 
     def in_view(self, fractions: Tensor) -> Tensor:
         """A row a box: the blocks of `IN_VIEW`, then its colour and its log sides."""
@@ -48,7 +52,7 @@ class Seen:
             parts += [inside[:, 1, 1], inside.flatten(1), mean - grid.mean((1, 2))]
         colour = self._sampled(fractions, 6).mean((2, 3))
         grey = colour.mean(1, keepdim=True)
-        return torch.cat([*parts, mean, 0.3 * grey, colour - grey, sides(boxes).log()], 1)
+        return torch.cat([*parts, mean, 0.3 * grey, colour - grey, (sides(boxes) / self.zoom).log()], 1)
 
     def in_crops(self, fractions: Tensor, backbone: Backbone, patch_size: int) -> Tensor:
         """A row a box, with the blocks of `IN_CROP`: the box and a margin, stretched to a square."""

@@ -12,6 +12,7 @@ from ...boxes.tiling import tiles_per_batch
 from ...common.streams import batched
 from ...images.pixels import resized_pixels
 from ...images.reading import LoadedImage
+from ..dense.neck import CELL
 from .passes import Scale, each_once, more_convincing, placed
 
 
@@ -20,8 +21,12 @@ def search(
     image: LoadedImage,
     tile_size: int | None = None,
     extract: Callable[[Tensor], tuple[Tensor, ...]] | None = None,
+    zoom: float = 1,
 ) -> Tensor:
-    """Rows of corners as fractions of the image, and a score a class. `extract` can stand in for the backbone."""
+    """Rows of corners as fractions of the image, and a score a class. `extract` can stand in for the backbone.
+
+    `zoom` makes every pass's input so many times larger.
+    """
     scale, size_wh = Scale(**model.config.scale), torch.tensor(image.size_wh, dtype=torch.float32)
 
     def pixels(one_pass: Tensor) -> Tensor:
@@ -30,12 +35,14 @@ def search(
         return resized_pixels(image.rgb if whole else image.whole_rgb.crop((left, top, right, bottom)), (height, width))
 
     def look(passes: Tensor) -> Tensor:
+        if zoom != 1:
+            passes[:, 4:6] = CELL * (passes[:, 4:6] * zoom / CELL).round().clamp(min=2)
         finds = [torch.zeros(0, 4 + len(scale.class_sides))]
         for shape in passes[:, 4:6].unique(dim=0):
             alike = passes[(passes[:, 4:6] == shape).all(1)]
             for batch in batched(alike, tiles_per_batch(model.device)):
                 pixel_values = torch.stack(list(map(pixels, batch))).to(model.device)
-                found = model.find(pixel_values, (extract or model.extract_features)(pixel_values))
+                found = model.find(pixel_values, (extract or model.extract_features)(pixel_values), zoom=zoom)
                 finds += [placed(rows.cpu(), one, size_wh) for rows, one in zip(found, batch, strict=True)]
         return each_once(torch.cat(finds))
 

@@ -47,7 +47,7 @@ class DinoSelection(nn.Module):
         self.norm = nn.LayerNorm(config.d_model, config.layer_norm_eps)
         self.head = PredictionHeads(config.d_model, 3, config.d_model, self.CLASS_BIAS)
 
-    def forward(self, memory: Tensor, prompt: Prompt, levels: Levels) -> Selection:
+    def forward(self, memory: Tensor, prompt: Prompt, levels: Levels, count: int | None = None) -> Selection:
         anchors = torch.cat(
             [functional.pad(centres, (0, 2), value=0.05 * 2**level) for level, centres in enumerate(levels.centres())],
             1,
@@ -56,6 +56,8 @@ class DinoSelection(nn.Module):
         features = self.norm(self.projection(memory * usable))
         logits, delta, centerness = self.head(features, prompt.tokens)
         anchor_logits = torch.where(usable, (anchors / (1 - anchors)).log(), torch.inf)
+        if count not in (None, self.config.num_queries):
+            raise ValueError("only a dense model can take another number of queries")
         count, by_class = min(self.config.num_queries, memory.shape[1]), logits.detach().amax(-1)
         guided = self.config.use_centerness
         indices = self.choose(by_class, centerness.detach(), count) if guided else by_class.topk(count).indices

@@ -14,13 +14,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .kernels import HAS_ONEDNN, attention
+from .kernels import attention, keep_freed_memory, packed, product, suits_onednn
 
 USUAL_ROWS = 1024
 
 
 class _Product:
-    """Linear layers side by side, with scaled outputs. oneDNN gets their weights in its own layout."""
+    """Linear layers side by side, with scaled outputs."""
 
     def __init__(self, layers: Sequence[Any], dtype: torch.dtype, scale: Tensor | None = None, gelu: bool = False):
         weight = torch.cat([layer.weight.flatten(1) for layer in layers]).float()
@@ -28,18 +28,14 @@ class _Product:
         if scale is not None:
             weight, bias = weight * scale.to(weight)[:, None], bias * scale.to(bias)
         self.weight, self.bias, self.gelu = weight.to(dtype), bias.to(dtype), gelu
-        if HAS_ONEDNN and weight.is_cpu and (dtype == torch.float32 or _is_native(dtype)):
-            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, USUAL_ROWS)
+        if suits_onednn(self.weight):
+            self.weight = packed(self.weight, USUAL_ROWS)
 
     def __call__(self, rows: Tensor) -> Tensor:
         arguments = rows.to(self.bias.dtype), self.weight, self.bias
         if self.weight.is_mkldnn:
-            return torch.ops.mkldnn._linear_pointwise(*arguments, "gelu" if self.gelu else "none", [], "none")
+            return product(*arguments, "gelu" if self.gelu else "none")
         return functional.gelu(functional.linear(*arguments)) if self.gelu else functional.linear(*arguments)
-
-
-def _is_native(dtype: torch.dtype) -> bool:
-    return dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 class _Block:
@@ -59,9 +55,10 @@ class _Block:
 
 class LeanBackbone:
     def __init__(self, backbone: Any, dtype: torch.dtype) -> None:
-        self.embeddings, self.norm = backbone.embeddings, backbone.layernorm
+        self.embeddings, self.norm, self.ends = backbone.embeddings, backbone.layernorm, backbone.out_indices
         self.patches = _Product([self.embeddings.patch_embeddings.projection], dtype)
         self.blocks = [_Block(layer, dtype) for layer in backbone.encoder.layer]
+        keep_freed_memory()
         self._start = lru_cache(8)(self._starting_tokens)
 
     def _starting_tokens(self, rows: int, columns: int) -> Tensor:
@@ -71,16 +68,16 @@ class LeanBackbone:
         start[:, :1] += self.embeddings.cls_token
         return start
 
-    def __call__(self, pixels: Tensor, ends: Sequence[int]) -> tuple[Tensor, ...]:
-        """A (batch, channel, row, column) map after each of those numbers of blocks. No later block is run."""
+    def __call__(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        """The backbone's (batch, channel, row, column) maps."""
         side = self.embeddings.patch_size
         patches = pixels.to(self.patches.bias).unfold(2, side, side).unfold(3, side, side).permute(0, 2, 3, 1, 4, 5)
         grid, maps = patches.shape[1:3], []
         tokens = self._start(*grid).repeat(len(pixels), 1, 1)
         tokens[:, 1:] += self.patches(patches.flatten(3).flatten(1, 2))
-        for number, block in enumerate(self.blocks[: ends[-1]], 1):
+        for number, block in enumerate(self.blocks[: self.ends[-1]], 1):
             block.add_to(tokens)
-            if number in ends:
+            if number in self.ends:
                 maps.append(self.norm(tokens)[:, 1:].unflatten(1, grid).permute(0, 3, 1, 2))
         return tuple(maps)
 
