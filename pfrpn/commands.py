@@ -33,9 +33,9 @@ from .models import batch_size, detector_classes, device, load_few_shot, load_mo
 
 
 def _destinations(arguments: Namespace, **more: Any) -> Destinations:
-    places = (arguments.output, arguments.yolo, arguments.crops, arguments.draw, arguments.counts)
-    names = ("overwrite", "val_share", "label_studio", "image_url")
-    return Destinations(*places, **{name: getattr(arguments, name) for name in names}, **more)
+    names = ("yolo", "crops", "counts", "label_studio", "image_url", "overwrite", "val_share")
+    same = {name: getattr(arguments, name) for name in names}
+    return Destinations(table=arguments.output, drawings=arguments.draw, **same, **more)
 
 
 def _inputs(arguments: Namespace, destinations: Destinations, *files: Path) -> tuple[Path, dict[str, Path]]:
@@ -183,7 +183,7 @@ def evaluate(arguments: Namespace) -> int:
     else:
         _refuse_unused(arguments, ("method", "segmenter", "encoder", "refinement"), "without --support or --shots")
         if arguments.proposals:
-            _refuse_unused(arguments, ("model", "tile_size"), "on the boxes of --proposals")
+            _refuse_unused(arguments, ("model", "tile_size", "preset"), "on the boxes of --proposals")
         else:
             pipeline = load_pipeline(ObjectProposalPipeline, arguments)
     processes = Processes.join()
@@ -201,7 +201,7 @@ def pseudo_label(arguments: Namespace) -> int:
     from modeling_pfrpn.labelling.segments import segment_everything
 
     if arguments.method == "segments":
-        _refuse_unused(arguments, ("model", "tile_size"), "with --method segments")
+        _refuse_unused(arguments, ("model", "tile_size", "preset"), "with --method segments")
 
     def load() -> pseudo_labels.Labeller:
         name, dtype = arguments.segmenter or DEFAULT_SEGMENTER, getattr(torch, arguments.dtype or "float32")

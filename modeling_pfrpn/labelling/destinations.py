@@ -65,7 +65,7 @@ class Destinations:
 
     @property
     def table_kind(self) -> str | None:
-        return self.table and self.table.suffix.lower()
+        return self.table.suffix.lower() if self.table else None
 
     @property
     def files(self) -> dict[str, Path]:

@@ -25,7 +25,7 @@ Network = Callable[[Tensor, int], dict[str, Any]]
 """From unpadded `pixel_values`, and the number of queries, to each of `OUTPUTS` and the backbone's `maps`."""
 
 OUTPUTS = ("logits", "pred_boxes", "scores", "features", "box_errors")
-LAYOUT = 2
+LAYOUT = 3
 """Raise it when the exported backbone changes, so that older files are made again."""
 
 
@@ -46,7 +46,7 @@ class Inference(nn.Module):
 
 
 class _Backbone(nn.Module):
-    """With plain attention. The fused kind is exported with a mask and a check for NaN, which are slow."""
+    """Channels last, with plain attention: the fused kind is exported with a mask and a check that are slow."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
@@ -54,7 +54,7 @@ class _Backbone(nn.Module):
         self.model.backbone.set_attn_implementation("eager")
 
     def forward(self, pixel_values: Tensor) -> tuple[Tensor, ...]:
-        return self.model.extract_features(pixel_values)
+        return tuple(part.permute(0, 2, 3, 1) for part in self.model.extract_features(pixel_values))
 
 
 def _require(package: str) -> None:
@@ -118,7 +118,7 @@ def _openvino(path: Path, rounds: bool = False) -> Callable[[np.ndarray], Any]:
         "ENABLE_CPU_PINNING": False,
     }
     compiled = core.compile_model(model, "CPU", settings)
-    return lambda pixels: compiled(pixels).to_tuple()
+    return lambda pixels: compiled(pixels, share_inputs=True).to_tuple()
 
 
 ENGINES = {"onnxruntime": _onnxruntime, "openvino": _openvino}
@@ -151,7 +151,8 @@ def load_backbone(
     def extract(pixels: Tensor) -> tuple[Tensor, ...]:
         run = engine(None if any_size else tuple(pixels.shape[2:]))
         rows = [run(image[None].cpu().numpy()) for image in pixels]
-        return tuple(torch.from_numpy(np.concatenate(maps)).to(pixels.device) for maps in zip(*rows, strict=True))
+        maps = (torch.from_numpy(np.concatenate(own)).permute(0, 3, 1, 2) for own in zip(*rows, strict=True))
+        return tuple(part.to(pixels.device) for part in maps)
 
     return model.extract_features if name == "torch" else extract
 

@@ -86,7 +86,7 @@ GROUPS: dict[str, dict[str, Callable[[], Contender]]] = {
     "proposals": {
         "DETR ResNet-50 pipeline": detr,
         "Default model": partial(pipeline, "object-proposal"),
-        "Default model, bfloat16": partial(pipeline, "object-proposal", dtype=torch.bfloat16),
+        "Default model, float32": partial(pipeline, "object-proposal", dtype=torch.float32),
         "Default model, ONNX Runtime": partial(pipeline, "object-proposal", backend="onnxruntime"),
         "Default model, OpenVINO": partial(pipeline, "object-proposal", backend="openvino"),
     },
@@ -102,7 +102,7 @@ GROUPS: dict[str, dict[str, Callable[[], Contender]]] = {
         "Few-shot, the paper's method": partial(pipeline, "few-shot-object-detection", support=SUPPORT, method="paper"),
         "Few-shot, prototypes": partial(pipeline, "few-shot-object-detection", support=SUPPORT, method="prototypes"),
         "Few-shot, defaults": partial(pipeline, "few-shot-object-detection", support=SUPPORT),
-        "Few-shot, bfloat16": partial(pipeline, "few-shot-object-detection", support=SUPPORT, dtype=torch.bfloat16),
+        "Few-shot, float32": partial(pipeline, "few-shot-object-detection", support=SUPPORT, dtype=torch.float32),
     },
 }
 """The first of each group is its peer."""

@@ -3,7 +3,6 @@
 import json
 import os
 import resource
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -62,12 +61,38 @@ def commands(folder: Path) -> None:
     words = ["detect", example["image"], "--support", folder / "crowd.json"]
     command("`detect`, 1,008 objects", "-m", "pfrpn", *words)
     command("`detect --masks`, 1,008 objects", "-m", "pfrpn", *words, "--masks")
-    for count in (10, 100, 1000):
+    command(
+        "`propose`, 24 megapixels, 4,992 objects", "-m", "pfrpn", "propose", folder / "field.jpg", "--threshold=0.5"
+    )
+    command("`detect`, the same", "-m", "pfrpn", "detect", folder / "field.jpg", *words[2:])
+
+
+def folders(folder: Path) -> None:
+    """Photographs of many shapes through `detect` with every output but masks."""
+    sources = [Image.open(file) for file in sorted(COINS.parent.iterdir())]
+    for count in (100, 1000):
         (many := folder / str(count)).mkdir()
         for number in range(count):
-            shutil.copy(COINS, many / f"{number}.jpg")
-        words = ["propose", many, "--backend", "openvino", "--output", folder / f"{count}.json"]
-        command(f"`propose --backend openvino`, {count:,} files", "-m", "pfrpn", *words)
+            image = sources[number % len(sources)]
+            image.crop((number % 23, number % 37, *image.size)).save(many / f"{number}.jpg")
+        names = {"output": "a.json", "counts": "b.csv", "review": "c.csv", "label-studio": "d.json"}
+        names |= {name: name for name in ("draw", "yolo", "crops")}
+        outputs = [f"--{option}={folder / f'out{count}' / name}" for option, name in names.items()]
+        command(
+            f"`detect`, all outputs, {count:,} files", "-m", "pfrpn", "detect", many, "--support", SUPPORT, *outputs
+        )
+
+
+def classes(folder: Path) -> None:
+    """Ten examples a class, each class's in an image of its own."""
+    detector, photograph = pipeline("few-shot-object-detection"), Image.open(COINS)
+    boxes = next(Source(str(SUPPORT.with_name("labels.json"))).records()).checked().boxes[:10]
+    for count in (10, 100):
+        tints = np.random.default_rng(0).uniform(0.3, 1, (count, 3))
+        images = [Image.fromarray((np.asarray(photograph.convert("RGB")) * tint).astype(np.uint8)) for tint in tints]
+        examples = [{"image": image, "boxes": boxes, "labels": [name] * 10} for name, image in enumerate(images)]
+        call(f"Encoding {count} classes of 10 examples", partial(setattr, detector, "support", examples), False)
+        call(f"An image with {count} classes", partial(detector, images[0]))
 
 
 def pipelines(folder: Path) -> None:
@@ -78,14 +103,6 @@ def pipelines(folder: Path) -> None:
     for top_k in (100, 900):
         call(f"Propose, {top_k} boxes", partial(proposer, COINS, top_k=top_k))
     call("Detect, 24 megapixels", lambda: detector(folder / "large.jpg"))
-    for count in (1, 100):
-        example = {
-            "image": COINS,
-            "boxes": [[3 * n, 30, 3 * n + 70, 130] for n in range(count)],
-            "labels": list(range(count)),
-        }
-        detector.support = detector.encode_support(example)
-        call(f"Detect, {count} classes", lambda: detector(COINS))
 
 
 def annotations(folder: Path) -> None:
@@ -129,7 +146,8 @@ def main(parts: list[str]) -> None:
         photograph.resize((64, 64)).save(folder / "icon.png")
         photograph.resize((6000, 4000)).save(folder / "large.jpg", quality=95)
         Image.fromarray(np.tile(np.asarray(Image.open(COINS)), (7, 6, 1))).save(folder / "crowd.png")
-        for part in (commands, pipelines, annotations):
+        Image.fromarray(np.tile(np.asarray(Image.open(COINS)), (13, 16, 1))).save(folder / "field.jpg")
+        for part in (commands, folders, classes, pipelines, annotations):
             if not parts or part.__name__ in parts:
                 part(folder)
 

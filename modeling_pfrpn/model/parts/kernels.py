@@ -95,9 +95,8 @@ def attention(query: Tensor, key: Tensor, value: Tensor, *more: Any, **options: 
     sums = torch.stack([_weighted_sums(*head, shift) for head in zip(queries, keys, values, strict=True)])
     outputs, too_large = sums[..., :-1] / sums[..., -1:], sums[..., -1] > LARGEST_SUM
     for head in too_large.any(1).nonzero()[:, 0].tolist():
-        rows = queries[head, too_large[head]], keys[head], values[head, :-1].T
-        exact = functional.scaled_dot_product_attention(*(part.float()[None, None] for part in rows), scale=1)
-        outputs[head, too_large[head]] = exact[0, 0].to(outputs.dtype)
+        weights = _linear(queries[head, too_large[head]].float(), keys[head].float()).softmax(1)
+        outputs[head, too_large[head]] = _linear(weights, values[head, :-1].float()).to(outputs.dtype)
     return outputs.unflatten(0, query.shape[:2])
 
 
