@@ -49,8 +49,17 @@ def test_the_default_model_exports(exact, tmp_path, cli):
     assert torch.allclose(found["boxes"], corners(exact(COINS, top_k=20)), atol=0.05)
 
 
-@pytest.mark.parametrize(("backend", "least_iou"), [("onnxruntime", 0.999), ("openvino", 0.85)])
-def test_back_ends_give_the_default_models_boxes(backend, least_iou, exact):
+@pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
+def test_back_ends_give_the_default_models_boxes(backend, exact):
     other = pipeline("object-proposal", backend=backend, dtype="float32")
     for expected, found in zip(exact([COINS, COFFEE], top_k=3), other([COINS, COFFEE], batch_size=2), strict=True):
-        assert iou(corners(expected)[:, None], corners(found)).amax(1).min() > least_iou
+        assert iou(corners(expected)[:, None], corners(found)).amax(1).min() > 0.999
+
+
+@pytest.mark.parametrize("design", ["release", "paper"])
+def test_a_back_end_runs_other_backbones(design, tmp_path):
+    model = small_model(design)
+    model.config.preprocessing = {"size": {"height": 96, "width": 128}}
+    model.save_pretrained(tmp_path)
+    found = [pipeline("object-proposal", model=tmp_path, backend=one)(COINS) for one in ("torch", "onnxruntime")]
+    assert torch.allclose(*map(corners, found), atol=0.05)

@@ -31,8 +31,9 @@ from modeling_pfrpn.training.augmentation.transforms import Augmentation, make_v
 from modeling_pfrpn.training.augmentation.views import Targets, View
 from modeling_pfrpn.training.batches import Sample, model_inputs, packed
 from modeling_pfrpn.training.optimizer import freeze
-from modeling_pfrpn.training.recipe import TrainingSource, built_in_recipes, load_recipe
+from modeling_pfrpn.training.recipe import built_in_recipes, load_recipe
 from modeling_pfrpn.training.run import build_trainer, train
+from modeling_pfrpn.training.sources import TrainingSource
 from modeling_pfrpn.training.stream import BatchStream, fresh_samples
 from modeling_pfrpn.training.teacher import completed
 

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -23,6 +23,9 @@ from .eight_bits import input_ranges, is_possible, quantize
 
 Network = Callable[[Tensor, int], dict[str, Any]]
 """From unpadded `pixel_values`, and the number of queries, to each of `OUTPUTS` and the backbone's `maps`."""
+
+Precision = Literal["float32", "own", "int8"]
+"""The lowest that an engine may use."""
 
 OUTPUTS = ("logits", "pred_boxes", "scores", "features", "box_errors")
 LAYOUT = 3
@@ -90,7 +93,7 @@ def export_onnx(network: nn.Module, path: Path, size_hw: tuple[int, ...] | None,
     program.save(path, external_data=False)
 
 
-def _onnxruntime(path: Path) -> Callable[[np.ndarray], Any]:
+def _onnxruntime(path: Path, precision: Precision) -> Callable[[np.ndarray], Any]:
     runtime = importlib.import_module("onnxruntime")
     runtime.disable_telemetry_events()
     options = runtime.SessionOptions()
@@ -100,13 +103,13 @@ def _onnxruntime(path: Path) -> Callable[[np.ndarray], Any]:
     return lambda pixels: session.run(None, {"pixel_values": pixels})
 
 
-def _openvino(path: Path, rounds: bool = False) -> Callable[[np.ndarray], Any]:
+def _openvino(path: Path, precision: Precision) -> Callable[[np.ndarray], Any]:
     # OpenVINO's converter, which is not used here, reports usage to Intel as it is imported unless this is absent.
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
     openvino = importlib.import_module("openvino")
     core = openvino.Core()
     model = core.read_model(path)
-    if rounds:
+    if precision == "int8" and is_possible():
         if not (file := path.with_suffix(".npz")).exists():
             with atomic(file) as draft, draft.open("wb") as opened:
                 np.savez(opened, *input_ranges(openvino, model))
@@ -117,6 +120,7 @@ def _openvino(path: Path, rounds: bool = False) -> Callable[[np.ndarray], Any]:
         "INFERENCE_NUM_THREADS": torch.get_num_threads(),
         "ENABLE_CPU_PINNING": False,
     }
+    settings |= {"INFERENCE_PRECISION_HINT": "f32"} if precision == "float32" else {}
     compiled = core.compile_model(model, "CPU", settings)
     return lambda pixels: compiled(pixels, share_inputs=True).to_tuple()
 
@@ -145,8 +149,10 @@ def load_backbone(
             if not path.exists():
                 with atomic(path) as draft:
                     export_onnx(_Backbone(model), draft, size_hw)
-        rounds = may_round and name == "openvino" and model.chooses_precision and suits(model.backbone)
-        return _openvino(path, True) if rounds and is_possible() else ENGINES[name](path)
+        if model.dtype_was_given and model.dtype == torch.float32:
+            return ENGINES[name](path, "float32")
+        rounds = may_round and model.chooses_precision and suits(model.backbone)
+        return ENGINES[name](path, "int8" if rounds else "own")
 
     def extract(pixels: Tensor) -> tuple[Tensor, ...]:
         run = engine(None if any_size else tuple(pixels.shape[2:]))

@@ -5,7 +5,8 @@ from typing import Any
 
 from ..data.records import Annotations
 from ..evaluation.report import as_table
-from .recipe import ListedSource, Recipe
+from .recipe import Recipe
+from .sources import ListedSource
 from .trainer import ProposalTrainer
 
 MOST_IMAGES = 40

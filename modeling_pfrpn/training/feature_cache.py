@@ -24,7 +24,7 @@ from ..model.image_processing_pfrpn import PFRPNImageProcessor
 from ..model.modeling_pfrpn import PFRPNForObjectDetection
 from .augmentation.views import Targets
 from .batches import Sample
-from .recipe import TrainingSource
+from .sources import TrainingSource
 from .stream import Pending, fresh_samples
 
 LAYOUT = 3

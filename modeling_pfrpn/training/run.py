@@ -27,8 +27,9 @@ from .comparison import Comparison
 from .feature_cache import FeatureCache
 from .length import with_steps
 from .optimizer import MuonWithAdamW, freeze, parameter_groups
-from .recipe import ModelRecipe, Recipe, TrainingSource
+from .recipe import ModelRecipe, Recipe
 from .run_folder import INCIDENTAL, RunFolder
+from .sources import TrainingSource
 from .stream import BatchStream, Opener, fresh_samples
 from .teacher import Teacher
 from .trainer import OneDeviceArguments, ProposalTrainer
@@ -184,6 +185,9 @@ def trainer_for(
     precision = torch.bfloat16 if arguments.bf16 else torch.float32
 
     sources = [source for source in recipe.train if source.weight > 0]
+    # They are read here, so that the workers share them.
+    if empty := [source for source in sources if source.held == []]:
+        raise DataError(f"{empty[0].path}: no images to train on")
     if survey:
         recipe, sources = replace(recipe, sizes=recipe.sizes or [survey.view_hw]), list(map(survey.scaled, sources))
     openers = _openers(recipe, sources, model, processor, arguments, processes, on_view)

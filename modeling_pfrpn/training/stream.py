@@ -24,7 +24,7 @@ from ..model.image_processing_pfrpn import PFRPNImageProcessor
 from .augmentation.chance import seeded
 from .augmentation.transforms import RECORDS_PER_VIEW, make_view
 from .batches import Sample, packed
-from .recipe import TrainingSource
+from .sources import TrainingSource
 
 Pending = Callable[[], Sample]
 """A sample that is not decoded yet."""

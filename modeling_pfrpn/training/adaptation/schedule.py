@@ -21,8 +21,9 @@ from ..classes.detector import collected, describe, with_classes
 from ..classes.fitting import trust_in
 from ..classes.survey import Survey
 from ..classes.verdict import calibrate
-from ..recipe import ListedSource, ModelRecipe, Recipe, TrainingSource
+from ..recipe import ModelRecipe, Recipe
 from ..run import build_model, trainer_for
+from ..sources import ListedSource, TrainingSource
 from .completion import completed
 from .inputs import box_counts
 

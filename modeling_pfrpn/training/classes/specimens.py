@@ -21,7 +21,7 @@ from ...model.parts.kernels import fast_kernels
 from ..augmentation.transforms import Augmentation
 from ..augmentation.views import Targets, name_code
 from ..batches import Sample, model_inputs, packed
-from ..recipe import ListedSource
+from ..sources import ListedSource
 from ..stream import fresh_samples
 from .survey import Survey
 

@@ -17,7 +17,7 @@ from ...fewshot.learned.scale import PASS_SIDE, lengths, mean_side, sizes, zooms
 from ...model.dense.neck import CELL
 from ...model.detector.passes import SMALL, Scale
 from ...model.image_processing_pfrpn import PFRPNImageProcessor
-from ..recipe import TrainingSource
+from ..sources import TrainingSource
 
 MOST_IMAGES = 5000
 IDEAL = 32
