@@ -11,6 +11,8 @@ from conftest import COFFEE, COINS, DESIGNS, ROOT, corners, small_model
 from safetensors.torch import save_file
 from transformers import pipeline
 
+from modeling_pfrpn.proposal.presets import Look
+
 FOLDER = ROOT / "tests" / "pinned"
 
 
@@ -56,7 +58,7 @@ def of_design(design):
 
 def of_proposer(proposer):
     """The best boxes and their scores on two photographs."""
-    found = {image.stem: proposer(image, top_k=10) for image in (COINS, COFFEE)}
+    found = {image.stem: proposer(image, top_k=10, preset=(Look(queries="most"),)) for image in (COINS, COFFEE)}
     return {
         name: torch.cat([corners(results), torch.tensor([[result["score"]] for result in results])], 1)
         for name, results in found.items()

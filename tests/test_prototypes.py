@@ -52,12 +52,12 @@ def test_each_refinement_lowers_a_part_of_its_own_class_only(refinement, expecte
     assert found.tolist() == pytest.approx(expected, abs=1e-5)
 
 
-def test_the_papers_method_keeps_the_proposals(proposer):
+def test_the_papers_method_keeps_the_proposals():
     detector = pipeline(
         "few-shot-object-detection", method=load_method("paper", segmenter_size=256, candidates=40), support=COIN
     )
     found = corners(detector(COINS))
-    proposals = corners(proposer(COINS, top_k=40, threshold=0.001))
+    proposals = corners(detector.proposer(COINS, top_k=40, threshold=0.001))
     assert 30 < len(found) <= 40 and (iou(found[:, None], proposals).amax(1) > 0.999).all()
     assert load_method(ROOT / "configs/fewshot/paper-large.yaml") == replace(
         load_method("paper"), segmenter="facebook/sam2.1-hiera-large", encoder="facebook/dinov2-large"
