@@ -61,10 +61,7 @@ def commands(folder: Path) -> None:
     words = ["detect", example["image"], "--support", folder / "crowd.json"]
     command("`detect`, 1,008 objects", "-m", "pfrpn", *words)
     command("`detect --masks`, 1,008 objects", "-m", "pfrpn", *words, "--masks")
-    command(
-        "`propose`, 24 megapixels, 4,992 objects", "-m", "pfrpn", "propose", folder / "field.jpg", "--threshold=0.5"
-    )
-    command("`detect`, the same", "-m", "pfrpn", "detect", folder / "field.jpg", *words[2:])
+    command("`detect`, 4,992 objects in 24 megapixels", "-m", "pfrpn", "detect", folder / "field.jpg", *words[2:])
 
 
 def folders(folder: Path) -> None:

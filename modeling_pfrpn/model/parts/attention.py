@@ -49,4 +49,5 @@ def attend(
 ) -> Tensor:
     """Ordinary multi-head attention on projected (batch, token, channel) inputs."""
     queries, keys, values = (part.unflatten(-1, (heads, -1)).transpose(1, 2) for part in (queries, keys, values))
-    return functional.scaled_dot_product_attention(queries, keys, values, mask, dropout).transpose(1, 2).flatten(2)
+    outputs = functional.scaled_dot_product_attention(queries, keys, values, attn_mask=mask, dropout_p=dropout)
+    return outputs.transpose(1, 2).flatten(2)
