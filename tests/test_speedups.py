@@ -34,7 +34,12 @@ def test_the_lean_backbone_gives_the_stock_ones_maps(exact):
         torch.testing.assert_close(model.run_backbone(pixels), model.backbone(pixels).feature_maps, rtol=0, atol=2e-3)
 
 
-@pytest.mark.parametrize("change", ["in place", "loaded", "copied", "cast"])
+class WithAdapter(torch.nn.Linear):
+    def forward(self, rows):
+        return 30 * super().forward(rows)
+
+
+@pytest.mark.parametrize("change", ["in place", "loaded", "copied", "cast", "wrapped", "trained"])
 def test_inference_follows_a_change_of_the_weights(change):
     model, pixels = small_model("detail"), torch.randn(1, 3, 56, 84)
     with torch.no_grad():
@@ -42,6 +47,11 @@ def test_inference_follows_a_change_of_the_weights(change):
         model = copy.deepcopy(model) if change == "copied" else model.double() if change == "cast" else model
         if change == "loaded":
             model.load_state_dict({name: 1.5 * value for name, value in model.state_dict().items()})
+        elif change == "wrapped":
+            model.backbone.encoder.layer[0].mlp.fc2.__class__ = WithAdapter
+        elif change == "trained":
+            model.train().backbone.encoder.layer[0].mlp.fc2.weight.data *= 30
+            model.eval()
         else:
             model.backbone.encoder.layer[0].mlp.fc2.weight *= 30
         after, expected = model.run_backbone(pixels)[-1], model.backbone(pixels.to(model.dtype)).feature_maps[-1]

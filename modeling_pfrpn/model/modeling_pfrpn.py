@@ -25,7 +25,7 @@ from .detector.search import as_batch, search
 from .dino.head import DinoDesign
 from .dino.release import ReleaseDesign
 from .parts.kernels import fast_kernels, has_fast_bfloat16, is_autocast, is_eager_inference
-from .parts.lean_backbone import lean_backbone, suits
+from .parts.lean_backbone import forget, lean_backbone, suits
 from .parts.levels import Levels
 from .parts.predictions import Labels, Prompt
 from .sharing import PUSH_OPTIONS, completing, push
@@ -205,6 +205,7 @@ class PFRPNForObjectDetection(stock.GroundingDinoPreTrainedModel):
             self.config.training_summary.pop("quality", None)
         if mode and any(parameter.requires_grad for parameter in self.backbone.parameters()):
             self.loaded_backbone = None
+            forget(self.backbone)
         return super().train(mode)
 
     @property

@@ -17,6 +17,7 @@ from torch.nn import functional
 from .kernels import attention, keep_freed_memory, packed, product, suits_onednn
 
 USUAL_ROWS = 1024
+STOCK_CODE = ("torch.nn.modules.", "transformers.")
 
 
 class _Product:
@@ -83,8 +84,11 @@ class LeanBackbone:
 
 
 def suits(backbone: Any) -> bool:
+    """Whether it is a DINOv2 as released. One with adapters or quantised layers is not."""
     config = backbone.config
     if config.model_type != "dinov2" or min(backbone.out_indices) < 1:
+        return False
+    if not all(type(part).__module__.startswith(STOCK_CODE) for part in backbone.modules()):
         return False
     usual = config.qkv_bias and config.apply_layernorm and config.reshape_hidden_states
     return usual and config.hidden_act == "gelu" and not config.use_swiglu_ffn
@@ -99,3 +103,8 @@ def lean_backbone(backbone: Any, dtype: torch.dtype) -> LeanBackbone:
     if backbone not in _made or _made[backbone][0] != state:
         _made[backbone] = state, LeanBackbone(backbone, dtype)
     return _made[backbone][1]
+
+
+def forget(backbone: Any) -> None:
+    """For one that is being trained: some optimisers change weights without leaving a mark."""
+    _made.pop(backbone, None)
