@@ -1,5 +1,6 @@
 """Sharing work between the processes that `accelerate launch` or `torchrun` started."""
 
+import atexit
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -11,6 +12,12 @@ import torch.distributed as distributed
 from tqdm import tqdm
 
 Item = TypeVar("Item")
+
+
+def _leave() -> None:
+    """End gloo's threads. One that lets go of a tensor while Python shuts down aborts the process."""
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
 
 
 @dataclass(frozen=True)
@@ -26,6 +33,7 @@ class Processes:
             return cls()
         if not distributed.is_initialized():
             distributed.init_process_group("gloo", timeout=timedelta(days=7))
+            atexit.register(_leave)
         return cls(distributed.get_rank(), distributed.get_world_size())
 
     def share(
