@@ -9,13 +9,18 @@ import zipfile
 
 import pytest
 from browser import CHROMIUM, LAPTOP, QUIET, Tab
-from conftest import COFFEE, COINS, IMAGES
+from conftest import COFFEE, COIN, COINS, IMAGES, ROOT
 from playwright.sync_api import expect, sync_playwright
 from transformers import pipeline
 
-from modeling_pfrpn import Source, SupportSet
+from modeling_pfrpn import PFRPNForObjectDetection, Source, SupportSet
 from modeling_pfrpn.app.page import launch
+from modeling_pfrpn.app.suggestions import Suggestions
+from modeling_pfrpn.boxes.detections import LOWEST_SCORE
 from modeling_pfrpn.common.errors import DataError
+from modeling_pfrpn.detection.pipeline import DetectorPipeline
+from modeling_pfrpn.labelling.project.labels import Box
+from modeling_pfrpn.labelling.project.project import Project
 from modeling_pfrpn.training.adaptation import schedule as adaptation
 
 
@@ -213,3 +218,26 @@ def test_only_the_project_is_served_and_only_to_the_page(serve, folder, tmp_path
     assert status("api/upload?name=new.jpg", COINS.read_bytes()) == 422 and not (folder / "new.jpg").exists()
     with pytest.raises(DataError, match="another run"):
         serve(folder)
+
+
+@pytest.mark.parametrize("options", [{"preset": "fast"}, {"tile_size": 256}])
+def test_suggestions_are_the_librarys_under_the_commands_options(folder, options):
+    few_shot, project = pipeline("few-shot-object-detection", device="cpu", **options), Project(folder)
+    coin = project.add_class("a", "coin")
+    project.edit(
+        "a", "coins.jpg", project.labels.images["coins.jpg"].revision, [Box((132, 28, 179, 74), coin)], (), False
+    )
+    suggestions = Suggestions(project, few_shot, lambda _: None)
+    suggestions.chosen_threshold = LOWEST_SCORE
+
+    def assert_suggests(results):
+        suggestions.update("coins.jpg")
+        expected = project.labels.images["coins.jpg"].open_questions([one | {"label": coin} for one in results])
+        assert suggestions.shown("coins.jpg", project.labels)[0] == expected != []
+
+    assert_suggests(few_shot(COINS, support=[COIN], threshold=LOWEST_SCORE))
+    model = PFRPNForObjectDetection.from_pretrained(
+        shutil.copytree(ROOT / "tests/stored/2/detector", project.detector_folder)
+    )
+    project.use_detector(dict.fromkeys(model.config.classes, coin))
+    assert_suggests(DetectorPipeline(model, device="cpu", **options)(COINS, threshold=LOWEST_SCORE))

@@ -75,7 +75,9 @@ class Suggestions:
             dtype = few_shot.model.dtype if few_shot.model.dtype_was_given else None
             model = PFRPNForObjectDetection.from_pretrained(self.project.detector_folder, dtype=dtype)
             self._watch(model)
-            detector = DetectorPipeline(model, device=few_shot.device, tile_size=few_shot.tile_size)
+            detector = DetectorPipeline(
+                model, device=few_shot.device, tile_size=few_shot.tile_size, preset=few_shot.networks.looks
+            )
             ids = self.project.labels.detector
             return lambda image: [one | {"label": ids[one["label"]]} for one in detector(image, threshold=LOWEST_SCORE)]
         support = few_shot.encode_support(SupportSet.join([self._example(*example) for example in key]))
