@@ -195,6 +195,16 @@ def test_labels_that_data_parallel_has_split_are_refused():
         small_model("dense")(PIXELS[:1], labels=halves)
 
 
+@pytest.mark.parametrize("laid_out", [lambda x: x, lambda x: x.T, lambda x: x[::2], lambda x: x.T[:, ::2]])
+def test_the_fast_product_takes_a_matrix_in_any_layout(laid_out):
+    torch.manual_seed(0)
+    weight = laid_out(torch.randn(300, 500))
+    rows = torch.randn(100, weight.shape[1])
+    with torch.no_grad(), fast_kernels(rows):
+        found = torch.nn.functional.linear(rows, weight)
+    assert torch.allclose(found, rows @ weight.T, atol=1e-3)
+
+
 def test_the_fast_kernels_give_the_same_numbers_and_change_no_module():
     torch.manual_seed(0)
     layer, inputs = torch.nn.Linear(128, 128), torch.randn(1, 2, 400, 128)

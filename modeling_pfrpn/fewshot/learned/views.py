@@ -1,6 +1,7 @@
 """What the networks saw in one window of an image, and means over boxes in it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -65,7 +66,7 @@ class LabelledView:
     def objects(self) -> Tensor:
         return torch.cat([self.examples, self.others])
 
-    @property
+    @cached_property
     def free_cells(self) -> Tensor:
         """(row, column): those that no known object covers."""
         return box_masks(self.objects / self.view.corner, self.view.maps.shape[:2]).sum(0) < 0.1

@@ -65,7 +65,8 @@ def product(rows: Tensor, weight: Tensor, bias: Tensor | None = None, activation
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     large = input.is_cpu and input.numel() * len(weight) > 2**22
     if large and input.dtype == weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu"):
-        return product(input.contiguous(), weight.contiguous(), bias)
+        # It reads a transposed matrix in place, which is quicker than copying it.
+        return product(input.contiguous(), weight if weight.t().is_contiguous() else weight.contiguous(), bias)
     return functional.linear(input, weight, bias)
 
 
