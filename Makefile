@@ -57,8 +57,14 @@ runs/stage1/model.safetensors: $(VARIED:%=runs/labels/varied/%.parquet) runs/lab
 runs/stage2/model.safetensors: runs/stage1/model.safetensors
 	$(LAUNCH) scripts/train.py configs/default/stage2.yaml --output_dir $(@D)
 
-default-model: runs/stage2/model.safetensors
-	$(BIN)/python scripts/package_model.py runs/stage1 runs/stage2
+runs/mean/model.safetensors: runs/stage2/model.safetensors
+	$(BIN)/python scripts/package_model.py runs/stage1 runs/stage2 --output $(@D)
+
+runs/stage3/model.safetensors: runs/mean/model.safetensors
+	$(LAUNCH) scripts/train.py configs/default/stage3.yaml --output_dir $(@D)
+
+default-model: runs/stage3/model.safetensors
+	$(BIN)/python scripts/package_model.py runs/stage3
 
 # The few-shot scorer. It learns from the default model's boxes, so make it again after that.
 scorer: runs/teacher/model.safetensors | install

@@ -23,7 +23,7 @@ RECIPES = Path(__file__).parents[1] / "configs" / "default"
 
 def package(runs: list[str], folder: Path, recall: list[Path]) -> None:
     # What only inference reads is chosen after training, so the recipe has the last word on it.
-    recipe = load_recipe(RECIPES / "stage2.yaml").model
+    recipe = load_recipe(RECIPES / "stage1.yaml").model
     models = [PFRPNForObjectDetection.from_pretrained(run, **recipe.config) for run in runs]
     model, processor, states = models[-1], PFRPNImageProcessor(**recipe.processor), [one.state_dict() for one in models]
     model.load_state_dict({name: torch.stack([state[name] for state in states]).double().mean(0) for name in states[0]})
@@ -32,6 +32,7 @@ def package(runs: list[str], folder: Path, recall: list[Path]) -> None:
     if weights_digest(model.backbone) != trained:
         sys.exit("the backbone was trained, so it cannot be left out")
     weights = {name: value.half() for name, value in model.state_dict().items() if not name.startswith("backbone.")}
+    folder.mkdir(parents=True, exist_ok=True)
     (folder / "model.safetensors").write_bytes(save(weights, {"format": "pt"}))
     config.stores_backbone, config.preprocessing, config.license = False, processor.settings, "apache-2.0"
     config.training_summary["recall"] = {
@@ -50,5 +51,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="+")
     parser.add_argument("--recall", type=Path, nargs="*", default=[], help="what `pfrpn evaluate --json` printed")
+    parser.add_argument("--output", type=Path, default=Path(DEFAULT_MODEL), help="a folder in place of the default's")
     arguments = parser.parse_args()
-    package(arguments.runs, Path(DEFAULT_MODEL), arguments.recall)
+    package(arguments.runs, arguments.output, arguments.recall)

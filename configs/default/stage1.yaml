@@ -1,4 +1,4 @@
-# The default model, from a new head. `make default-model` labels the images and runs both stages.
+# The default model, from a new head. `make default-model` labels the images and runs its three stages.
 model:
   backbone: facebook/dinov2-small
   backbone_settings: {out_indices: [3, 6, 9, 12]}

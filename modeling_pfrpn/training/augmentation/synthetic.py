@@ -6,10 +6,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
-from PIL import Image, ImageDraw, ImageFilter, ImageFont
+from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageFont
 from torch import Tensor
 from torch.nn import functional
-from torchvision.transforms.v2.functional import to_pil_image
 
 from ...boxes.masks import decode_mask
 from ...data.records import Record
@@ -19,12 +18,14 @@ from .views import Targets, View, as_people_draw
 
 Sprite = Callable[[int, int], Image.Image]
 """Draws one more RGBA instance of a kind of object, at a (width, height)."""
+IN_ROWS = 0.3
 
 
 def _noise(height: int, width: int, rows: float, columns: float, channels: int = 1) -> Tensor:
     """Smooth noise of about unit deviation, with this many bumps down and across."""
-    coarse = torch.randn(1, channels, max(2, round(rows)), max(2, round(columns)))
-    return functional.interpolate(coarse, (height, width), mode="bicubic")[0]
+    coarse = torch.randn(channels, max(2, round(rows)), max(2, round(columns))).numpy()
+    # Pillow's bicubic is several times faster than PyTorch's.
+    return torch.from_numpy(np.array([Image.fromarray(plane).resize((width, height)) for plane in coarse]))
 
 
 def _grain(height: int, width: int) -> Tensor:
@@ -43,7 +44,7 @@ def _colour() -> Tensor:
 
 
 def _image(values: Tensor) -> Image.Image:
-    return to_pil_image(values.clamp(0, 255).byte())
+    return Image.fromarray(values.clamp(0, 255).byte().permute(1, 2, 0).numpy())
 
 
 def _backdrop(view: View) -> Image.Image:
@@ -103,7 +104,7 @@ def marks(backdrop: Image.Image) -> Sprite:
     """Letters, words, strokes and flat panels in one ink, as on paper and screens."""
     paper = to_tensor(backdrop.resize((1, 1), Image.Resampling.BOX)).float()
     ink = torch.lerp(_colour(), 255.0 * (paper.mean() < 110).expand(3, 1, 1), uniform(0.4, 1))
-    kind, weight, letters = below(4), below(4), 1 if chance(0.6) else 2 + below(7)
+    kind, weight, letters = (0, 0, 2, 2, 3)[below(5)], below(4), 1 if chance(0.6) else 2 + below(7)
 
     def draw(width: int, height: int) -> Image.Image:
         shape = Image.new("L", (48 * letters + 32, 96))
@@ -113,8 +114,9 @@ def marks(backdrop: Image.Image) -> Sprite:
             text = "".join(alphabet[below(len(alphabet))] for _ in range(1 + below(letters)))
             pen.text((12, 12), text, 255, ImageFont.load_default(52), stroke_width=weight // 2)
         elif kind == 2:
-            path = functional.interpolate(torch.rand(1, 2, 3 + below(3), 1), (24, 1), mode="bicubic")[0, ..., 0].T
-            pen.line((10 + 60 * path).flatten().tolist(), 255, 2 + weight, "curve")
+            for _ in range(1 + below(2)):
+                path = functional.interpolate(torch.rand(1, 2, 2 + below(5), 1), (24, 1), mode="bicubic")[0, ..., 0].T
+                pen.line((10 + 60 * path).flatten().tolist(), 255, 2 + weight, "curve")
         else:
             pen.rounded_rectangle((0, 0, 79, 79), 4 * weight**2 // 3, 255)
             width, height = round(width * log_uniform(0.6, 1.6)), round(height * log_uniform(0.4, 2.5))
@@ -177,21 +179,28 @@ class Canvas:
         width, height = self.image.size
         opacity, blur = 1 if chance(0.6) else uniform(0.45, 1), 0 if chance(0.5) else uniform(0.4, 0.6 + size / 45)
         crowding, heading = uniform(0.05, 0.45), 90 * below(2) * (spin > 20)
+        # Many things lie in rows, close together: on a shelf, in a tray or along a line of writing.
+        gap, row = uniform(0, 0.7) if chance(IN_ROWS) else None, (uniform(0, width / 2), uniform(0, height))
         for _ in range(count):
             side = size * log_uniform(0.75, 1.33)
             piece = sprite(*(max(4, min(round(side * factor), 2 * width)) for factor in (shape**0.5, shape**-0.5)))
             if spin:
                 piece = piece.rotate(heading + uniform(-spin, spin), Image.Resampling.BILINEAR, expand=True)
             mask = np.asarray(piece.getchannel("A")) > 127
-            for _ in range(4):
+            for attempt in range(4):
                 x, y = round(uniform(0, width) - piece.width / 2), round(uniform(0, height) - piece.height / 2)
+                if gap is not None and not attempt:
+                    row = row if row[0] + piece.width < width else (uniform(0, width / 2), uniform(0, height))
+                    x, y = round(row[0]), round(row[1] + size * uniform(-0.1, 0.1) - piece.height / 2)
+                    row = x + piece.width * (1 + gap * uniform(-0.2, 1.5)), row[1]
                 layer = self.layer[max(y, 0) : y + piece.height, max(x, 0) : x + piece.width]
                 seen = mask[max(-y, 0) :, max(-x, 0) :][: layer.shape[0], : layer.shape[1]]
                 if seen.sum() > max(0.4 * mask.sum(), 5) and (layer[seen] >= 0).mean() < crowding:
                     break
             else:
                 continue
-            alpha = piece.getchannel("A").filter(ImageFilter.GaussianBlur(blur)).point(lambda value: value * opacity)
+            alpha = piece.getchannel("A").filter(ImageFilter.GaussianBlur(blur))
+            alpha = ImageChops.multiply(alpha, ImageChops.constant(alpha, round(255 * opacity)))
             self.image.paste(piece.convert("RGB"), (x, y), alpha)
             rows, columns = np.flatnonzero(seen.any(1)) + max(y, 0), np.flatnonzero(seen.any(0)) + max(x, 0)
             layer[seen] = len(self.areas)

@@ -128,7 +128,7 @@ def _resized(view: View, size_hw: Sequence[int], antialias: bool = True) -> View
 
 def _stretched(view: View) -> View:
     """A band of the view drawn out to fill it, which makes long and thin objects."""
-    (width, height), factor = view.image.size, log_uniform(1.5, 4)
+    (width, height), factor = view.image.size, log_uniform(1.5, 6)
     band = _random_crop(view, height / factor, width) if chance(0.5) else _random_crop(view, height, width / factor)
     return _resized(band, (height, width))
 
