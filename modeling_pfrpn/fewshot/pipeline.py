@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from cachetools import LRUCache
 
 from ..boxes.detections import Detections, Result
 from ..boxes.masks import masked_results
@@ -17,7 +16,7 @@ from ..proposal.pipeline_pfrpn import ObjectProposalPipeline
 from ..proposal.presets import looks_of
 from .examples import read_support
 from .learned.finder import LearnedFinder
-from .learned.viewer import VIEWS_KEPT
+from .learned.kept import Kept
 from .method import Method, for_bare_examples, load_method
 from .networks import Networks
 from .prototypes.finder import PrototypeFinder
@@ -102,9 +101,12 @@ class FewShotPipeline(ImagePipeline):
         return self._forward_params.get("tile_size")
 
     def keep_features(self, views: int) -> None:
-        """For a caller who adds examples one by one and searches the same images: keep so many passes, 4 MB each."""
+        """For a caller who adds examples one by one and searches the same images: keep so many passes, 4 MB each.
+
+        Part of each fit then serves the next ones, so results can differ a little from those of a new pipeline.
+        """
         if isinstance(self._finder, LearnedFinder):
-            self._finder.viewer.recent, self._finder.viewer.false_boxes = LRUCache(views), LRUCache(VIEWS_KEPT)
+            self._finder.viewer.kept = Kept(views)
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
         examples, labelled = options.get("support"), options.pop("labelled", None)

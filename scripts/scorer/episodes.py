@@ -11,6 +11,7 @@ from torch import Tensor
 from modeling_pfrpn.boxes.detections import Detections
 from modeling_pfrpn.fewshot.learned.background import LEAST_CELLS, all_background, without_look_alikes
 from modeling_pfrpn.fewshot.learned.evidence import Evidence, Memory
+from modeling_pfrpn.fewshot.learned.samples import Sampler
 from modeling_pfrpn.fewshot.learned.scorer import moved
 from modeling_pfrpn.fewshot.learned.views import NEGATIVE, LabelledView, View
 
@@ -116,7 +117,7 @@ class Episodes:
             seen.append(without_look_alikes(LabelledView(view, boxes[used], labels[used], others, complete)))
         if sum(int(one.free_cells.sum()) for one in seen) < LEAST_CELLS:
             seen.append(all_background(view_of(self.clutter, proposer)))
-        return Memory.fit(seen, seen, len(seen), sum(len(one.boxes) for one in seen))
+        return Memory.fit(Sampler.fit(seen, len(seen), sum(len(one.boxes) for one in seen)), seen)
 
     def __call__(self, task: int) -> Iterator[Query]:
         tiles, rng, proposer = self.tiles, self.rng, PROPOSERS[task % 2]

@@ -1,6 +1,6 @@
 """What the examples say about each candidate box, in numbers that mean the same in every field."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
@@ -8,11 +8,11 @@ from torch import Tensor
 from torch.nn.functional import linear, normalize, one_hot, pad
 from torchvision.ops import box_iou
 
-from ...model.dense.pooling import band_weights, sides
-from .samples import BACKGROUND, EXAMPLE, UNLABELLED, Described, joined, sample
+from ...model.dense.pooling import band_weights
+from .samples import BACKGROUND, EXAMPLE, UNLABELLED, Described, Sampler, joined
 from .space import Cells, Space, spread
 from .templates import Templates
-from .views import LabelledView, View
+from .views import NEGATIVE, LabelledView, View
 
 PROFILE = (-0.6, -0.25, 0, 0.2, 0.4, 0.6, 0.8, 1, 1.25, 1.6)
 SCANNED = 100
@@ -76,16 +76,11 @@ class Memory:
     certainty: Tensor
 
     @classmethod
-    def fit(cls, some: Sequence[LabelledView], views: Iterable[LabelledView], count: int, examples: int) -> "Memory":
-        """`views` gives `count` views with so many examples, one at a time. `some` are enough to stand for them."""
-        space, sampled, first = Space.fit(some), [], 0
-        usual_wh = sides(torch.cat([seen.examples for seen in some]))
-        for seen in views:
-            sampled.append(sample(seen, space, first, examples, count, usual_wh))
-            first += len(seen.examples)
-        samples = joined(sampled)
-        own, labels = samples.described[samples.kinds == EXAMPLE], samples.labels[samples.kinds == EXAMPLE]
-        members = one_hot(labels).float()
+    def fit(cls, sampler: Sampler, views: Iterable[LabelledView]) -> "Memory":
+        """The views are needed only one at a time."""
+        sampled, named = zip(*((sampler(seen), seen.labels[seen.labels != NEGATIVE]) for seen in views), strict=True)
+        samples, labels = joined(sampled), torch.cat(named)
+        own, members = samples.described[samples.kinds == EXAMPLE], one_hot(labels).float()
         sums = torch.einsum("ec,egd->cgd", members, own.pooled)
         prototypes = normalize(sums, dim=-1)
         repeated = members.sum(0)[labels] > 1
@@ -102,8 +97,8 @@ class Memory:
         parts = spread(torch.arange(samples.parts.shape[:2].numel()), MOST_PARTS)
         unlike = linear(samples.surroundings, prototypes[:, -1]).amax(1) < 0.65 * typical.clamp(min=0.5)
         return cls(
-            space,
-            Templates.fit(samples, doubt),
+            sampler.space,
+            Templates.fit(samples, labels, doubt),
             own,
             labels,
             prototypes,

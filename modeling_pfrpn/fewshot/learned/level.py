@@ -18,6 +18,7 @@ from ..support import ExampleImage
 from .background import LEAST_CELLS, all_background, clutter, without_look_alikes
 from .evidence import SCANNED, Memory
 from .naming import Namer, in_view
+from .samples import Sampler
 from .scale import ExampleWindow
 from .scorer import default_scorer
 from .viewer import Viewer
@@ -66,11 +67,12 @@ class Level:
         some = list(starmap(labelled, plan[:VIEWS_HELD]))
         if sum(int(seen.free_cells.sum()) for seen in some) < LEAST_CELLS:
             some.append(all_background(viewer.view(drawn := clutter(), (0, 0, *drawn.size))))
-        every = chain(some, starmap(labelled, plan[VIEWS_HELD:]))
-        memory = Memory.fit(some, every, len(some) + len(plan[VIEWS_HELD:]), len(used) - used.count(NOT_THIS))
+        kept, examples = viewer.kept, len(used) - used.count(NOT_THIS)
+        sampler = (kept.sampler if kept else Sampler.fit)(some, len(some) + len(plan[VIEWS_HELD:]), examples)
+        memory = Memory.fit(sampler, chain(some, starmap(labelled, plan[VIEWS_HELD:])))
         for (image, window, _), seen in zip(plan[:VIEWS_HELD], some, strict=False):
             if seen.complete:
-                known, key = {} if viewer.false_boxes is None else viewer.false_boxes, (image, window)
+                known, key = kept.false_boxes if kept else {}, (image, window)
                 wrong = known[key] = known[key] if key in known else _false_boxes(memory, seen)
                 describe(image, window, seen.view, wrong, torch.full((len(wrong),), NEGATIVE))
         rows = [torch.cat(column) for column in zip(*described, strict=True)]

@@ -1,6 +1,8 @@
 """The boxes of the examples' images that are learnt from: the examples, near misses of them, and background."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from itertools import accumulate
 
 import torch
 from torch import Tensor
@@ -59,7 +61,6 @@ class Samples:
 
     described: Described
     kinds: Tensor
-    labels: Tensor
     owners: Tensor
     # Of each example's best proposal: its IoU, its objectness, and the log of the example's sides over its sides.
     proposed: Tensor
@@ -93,33 +94,50 @@ def _best_proposals(seen: LabelledView) -> Tensor:
     return torch.cat([overlap, objectness[best, None], looseness], 1)
 
 
-def sample(seen: LabelledView, space: Space, first: int, examples: int, views: int, usual_wh: Tensor) -> Samples:
-    """One of so many views, whose examples are numbered from `first` among so many."""
-    own, labels, corner = seen.examples, seen.labels[seen.labels != NEGATIVE], seen.view.corner
-    misses = (own[:, None] + MISSES * sides(own).repeat(1, 2)[:, None]).flatten(0, 1).clamp(torch.zeros(4), corner)
-    missed = (_most(box_iou(misses, seen.objects)) < 0.45).nonzero()[:, 0]
-    missed = spread(missed, MOST_SAMPLES * len(own) // examples)
-    negatives = seen.boxes[seen.labels == NEGATIVE]
-    rest = _background(seen, usual_wh, min(90, max(MOST_SAMPLES // views, 3)))
-    counts = torch.tensor([len(own), len(missed), len(negatives), len(rest)])
-    kinds = torch.tensor([EXAMPLE, NEAR_MISS, BACKGROUND, BACKGROUND if seen.complete else UNLABELLED])
-    nobody = torch.full((len(negatives) + len(rest),), NEGATIVE)
-    cells = space(seen.view)
-    last = cells.groups[:, :, -1]
-    at = (own[:, None, :2] + sides(own)[:, None] * torch.cartesian_prod(PART_PLACES, PART_PLACES)) / CELL
-    columns, rows = at.long().minimum(torch.tensor(last.shape[1::-1]) - 1).unbind(2)
-    return Samples(
-        Described.of(seen.view, cells, torch.cat([own, misses[missed], negatives, rest])),
-        kinds.repeat_interleave(counts),
-        torch.cat([labels, labels[missed // len(MISSES)], nobody]),
-        torch.cat([first + torch.arange(len(own)), first + missed // len(MISSES), nobody]),
-        _best_proposals(seen),
-        last[rows, columns],
-        spread(last[seen.free_cells], max(MOST_SAMPLES // views, 1)),
-    )
+@dataclass
+class Sampler:
+    """Describes each of so many views, which have so many examples of these sides, in a space that suits them."""
+
+    space: Space
+    usual_wh: Tensor
+    views: int
+    examples: int
+
+    @classmethod
+    def fit(cls, some: Sequence[LabelledView], views: int, examples: int) -> "Sampler":
+        """`some` of the views are enough to stand for them."""
+        return cls(Space.fit(some), sides(torch.cat([seen.examples for seen in some])), views, examples)
+
+    def __call__(self, seen: LabelledView) -> Samples:
+        own, corner = seen.examples, seen.view.corner
+        misses = (own[:, None] + MISSES * sides(own).repeat(1, 2)[:, None]).flatten(0, 1).clamp(torch.zeros(4), corner)
+        missed = (_most(box_iou(misses, seen.objects)) < 0.45).nonzero()[:, 0]
+        missed = spread(missed, MOST_SAMPLES * len(own) // self.examples)
+        negatives = seen.boxes[seen.labels == NEGATIVE]
+        rest = _background(seen, self.usual_wh, min(90, max(MOST_SAMPLES // self.views, 3)))
+        counts = torch.tensor([len(own), len(missed), len(negatives), len(rest)])
+        kinds = torch.tensor([EXAMPLE, NEAR_MISS, BACKGROUND, BACKGROUND if seen.complete else UNLABELLED])
+        cells = self.space(seen.view)
+        last = cells.groups[:, :, -1]
+        at = (own[:, None, :2] + sides(own)[:, None] * torch.cartesian_prod(PART_PLACES, PART_PLACES)) / CELL
+        columns, rows = at.long().minimum(torch.tensor(last.shape[1::-1]) - 1).unbind(2)
+        return Samples(
+            Described.of(seen.view, cells, torch.cat([own, misses[missed], negatives, rest])),
+            kinds.repeat_interleave(counts),
+            torch.cat([torch.arange(len(own)), missed // len(MISSES), torch.full((int(counts[2:].sum()),), NEGATIVE)]),
+            _best_proposals(seen),
+            last[rows, columns],
+            spread(last[seen.free_cells], max(MOST_SAMPLES // self.views, 1)),
+        )
 
 
-def joined(parts: list[Samples]) -> Samples:
+def joined(parts: Sequence[Samples]) -> Samples:
+    """Each part's examples are numbered on from those before."""
+    firsts = accumulate((len(part.proposed) for part in parts), initial=0)
+    parts = [
+        replace(part, owners=part.owners + first * (part.owners != NEGATIVE))
+        for part, first in zip(parts, firsts, strict=False)
+    ]
     described = (torch.cat([getattr(part.described, field.name) for part in parts]) for field in fields(Described))
     rest = (torch.cat([getattr(part, field.name) for part in parts]) for field in fields(Samples)[1:])
     return Samples(Described(*described), *rest)

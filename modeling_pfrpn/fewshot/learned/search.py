@@ -61,6 +61,7 @@ class Matcher:
             [lengths(image.boxes[image.wanted] * torch.tensor(image.size_wh * 2), image.size_wh) for image in images]
         )
         zooms, close_up = zooms_for(by_class, float(each.max()), side), None
+        zooms = viewer.kept.steady(zooms) if viewer.kept else zooms
         levels = [
             Level.fit(viewer, [part for image in images for part in example_windows(image, zoom)], names, zoom)
             for zoom in zooms

@@ -65,11 +65,10 @@ class Templates:
     expected: Tensor
 
     @classmethod
-    def fit(cls, samples: Samples, doubt: Tensor) -> "Templates":
-        """`doubt`, from 0 to 1, is how likely each sample of background is to be an object that nobody boxed."""
+    def fit(cls, samples: Samples, labels: Tensor, doubt: Tensor) -> "Templates":
+        """`labels` are the examples'. `doubt`, from 0 to 1, is how likely each sample is to be an unboxed object."""
         described, is_example = samples.described, samples.kinds == EXAMPLE
-        labels = samples.labels[is_example]
-        targets = one_hot(samples.labels.clamp(min=0)) * (is_example + 0.2 * (samples.kinds == NEAR_MISS))[:, None]
+        targets = one_hot(labels)[samples.owners] * (is_example + 0.2 * (samples.kinds == NEAR_MISS))[:, None]
         ridge = torch.tensor(list(RIDGE.values()))[samples.kinds] / (1.001 - doubt) ** 2
         flat, anchors = _flat(described.grids), _summary(described.grids, described.shapes)
         duals, linear_out = _solve(linear(flat, flat), targets, 2 * ridge, samples)

@@ -1,7 +1,6 @@
 """Running the proposer and the encoder on a window of an image, or on crops."""
 
 import hashlib
-from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 import torch
@@ -22,6 +21,7 @@ from ...proposal.pipeline_pfrpn import ObjectProposalPipeline
 from ...proposal.presets import Looks
 from ..features import FeatureEncoder
 from ..support import ExampleImage
+from .kept import Kept
 from .naming import in_crops
 from .scale import PASS_SIDE
 from .views import View
@@ -45,10 +45,7 @@ class Viewer:
     lends: bool
     candidates: int
     looks: Looks
-    # The last views of any image, by their pixels, for those who search the same images again and again.
-    recent: LRUCache[bytes, View] | None = None
-    # What was found in the background of complete views. The same callers keep it from one fit to the next.
-    false_boxes: LRUCache[Hashable, Tensor] | None = None
+    kept: Kept | None = None
     _views: LRUCache[tuple[str, Window], View] = field(default_factory=lambda: LRUCache(VIEWS_KEPT))
     _crops: LRUCache[tuple[str, tuple[float, ...]], Tensor] = field(default_factory=lambda: LRUCache(CROPS_KEPT))
     _opened: LRUCache[str, Image.Image] = field(default_factory=lambda: LRUCache(1))
@@ -58,7 +55,7 @@ class Viewer:
         tile = rgb if window == (0, 0, *rgb.size) else rgb.crop(window)
         shown, maps = resized(tile, SHAPES.resized_size(tile.size)), None
         pixels = to_tensor(shown)
-        if given is None and self.recent and (known := self.recent.get(_digest(pixels))):
+        if given is None and self.kept and (known := self.kept.views.get(_digest(pixels))):
             return self._remembered(known)
         if given is None:
             image = LoadedImage(shown if self.lends else tile, tile.size)
@@ -81,8 +78,8 @@ class Viewer:
         return self._remembered(view) if given is None else view
 
     def _remembered(self, view: View) -> View:
-        if self.recent is not None:
-            self.recent[_digest(view.pixels)] = view
+        if self.kept:
+            self.kept.views[_digest(view.pixels)] = view
         return view
 
     @property

@@ -15,7 +15,7 @@ NEGATIVE = -1
 """The label of a box that is none of the classes."""
 
 
-@dataclass
+@dataclass(eq=False)
 class View:
     """Boxes are corners in the pixels of `pixels`.
 
