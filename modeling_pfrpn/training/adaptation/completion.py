@@ -53,18 +53,23 @@ def completed(
     complete: list[Record],
     load: Callable[[], FewShotPipeline],
     on_image: Callable[[float], None],
+    effort: float,
 ) -> list[Record]:
-    """The partly labelled images, as many as there is time for with the model's boxes, and some unlabelled ones."""
+    """The partly labelled images, as many as there is time for with the model's boxes, and some unlabelled ones.
+
+    `effort` is the share of the usual work that this machine has time for.
+    """
     rng = random.Random(0)
     partial, unlabelled = rng.sample(partial, len(partial)), rng.sample(unlabelled, len(unlabelled))
-    examples = [*partial[:MOST_EXAMPLES], *sorted(complete, key=lambda one: -len(set(one.labels)))[:COMPLETE_EXAMPLES]]
+    richest = sorted(complete, key=lambda one: -len(set(one.labels)))[:COMPLETE_EXAMPLES]
+    examples = [*partial[: round(MOST_EXAMPLES * effort)], *richest]
     if not (partial or unlabelled) or not (support := read_support(examples)).classes:
         return partial
     passes, enough = _passes_an_image(support), len(complete) >= ENOUGH_COMPLETE
-    # In tiles it takes a minute, which is better spent on training if some images show the background already.
-    if passes > 1 and enough:
+    # In tiles or on a slow machine, its time is better spent on training if some images show the background already.
+    if (passes > 1 or effort < 1) and enough:
         return partial
-    few_shot, count = load(), max(PASSES // passes, 2)
+    few_shot, count = load(), max(round(PASSES * effort) // passes, 2)
     few_shot.keep_features(MOST_EXAMPLES + COMPLETE_EXAMPLES)
     few_shot.support = support
     chosen, done = [*partial, *unlabelled][:count], []

@@ -2,6 +2,7 @@
 
 import random
 import time
+import timeit
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import count
@@ -40,7 +41,9 @@ LEAST_TO_HOLD_OUT, HELD_SHARE, HELD_PASSES = 6, 0.3, 24
 BOLDER = 0.8
 """Added to the logits where a verifier has had few complete images, as it then doubts too much in new ones."""
 SECONDS = 100
-"""By then training has ended, which leaves time to fit the classes and to save. A slow machine takes fewer steps."""
+"""By then training has ended, which leaves time to fit the classes and to save."""
+FULL_PASSES, LEAST_EFFORT, STEPS_POWER = 550, 0.2, 1.7
+"""A machine with time for fewer passes of the backbone draws fewer views in proportion, and takes fewer steps still."""
 
 
 class _Pace(TrainerCallback):
@@ -61,10 +64,18 @@ class _Pace(TrainerCallback):
         self.on_step(min(max(done, late), 1))
 
 
-def _affordable(survey: Survey, labels: Annotations) -> int:
+@torch.no_grad()
+def _effort(model: PFRPNForObjectDetection, view_hw: tuple[int, int]) -> float:
+    """The share of the usual work that there is time for. The first pass prepares the backbone, so it is not timed."""
+    pixels = torch.zeros(1, 3, *view_hw, device=model.device)
+    seconds = min(timeit.repeat(lambda: model.extract_features(pixels)[-1].cpu(), number=1, repeat=3)[1:])
+    return min(max(round(SECONDS / seconds / FULL_PASSES, 1), LEAST_EFFORT), 1)
+
+
+def _affordable(survey: Survey, labels: Annotations, effort: float) -> int:
     """How many images there is time to run the detector on."""
     size_wh = torch.tensor(labels.records[0].size_wh, dtype=torch.float32)
-    return max(HELD_PASSES // len(survey.scale.first_passes(size_wh)), 2)
+    return max(round(HELD_PASSES * effort) // len(survey.scale.first_passes(size_wh)), 2)
 
 
 def _held_out(complete: list[Record], others: list[Record], most: int) -> list[Record]:
@@ -101,13 +112,15 @@ class Adaptation:
         complete = [record for record in labels.records if record.complete]
         partial = [record for record in labels.records if not record.complete]
         survey = Survey.of([ListedSource("the labels", listed=labels)], self.model, self.processor)
-        held = _held_out(complete, partial, _affordable(survey, labels))
+        effort = _effort(self.model.to(self.device).eval(), survey.view_hw)
+        held = _held_out(complete, partial, _affordable(survey, labels, effort))
         fitted = [record for record in complete if not any(record is other for other in held)]
-        others = completed(partial, unlabelled, fitted, self._few_shot, self._stage("Completing the examples", 0, 0.15))
+        completing = self._stage("Completing the examples", 0, 0.15)
+        others = completed(partial, unlabelled, fitted, self._few_shot, completing, effort)
 
-        each, rest = _view_counts(len(complete), len(others))
+        each, rest = (effort * views for views in _view_counts(len(complete), len(others)))
         sources = _source("complete", fitted, each * len(fitted)) + _source("partial", others, rest)
-        trainer = self._train(sources, survey, 1 - LAST_SHARE * bool(held), (0.15, 0.65 if held else 0.9))
+        trainer = self._train(sources, survey, effort, 1 - LAST_SHARE * bool(held), (0.15, 0.65 if held else 0.9))
         collection = collected(trainer)
         detector = with_classes(self.model, survey, collection.specimens)
         quality = calibrate(detector, held)
@@ -115,7 +128,7 @@ class Adaptation:
             shift, (late,) = detector.classifier.shift, _source("held out", held, each * len(held))
             del detector
             late.weight *= 3
-            trainer = self._train([*sources, late], survey, LAST_SHARE, (0.75, 0.93))
+            trainer = self._train([*sources, late], survey, effort, LAST_SHARE, (0.75, 0.93))
             collection.add_views(trainer, slice(-1, None))
             detector = with_classes(self.model, survey, collection.specimens)
             detector.classifier.shift.copy_(shift)
@@ -137,9 +150,12 @@ class Adaptation:
         self.progress(text, start)
         return lambda share: self.progress(text, start + (end - start) * min(share, 1))
 
-    def _train(self, sources: list[TrainingSource], survey: Survey, share: float, span: tuple[float, float]) -> Any:
+    def _train(
+        self, sources: list[TrainingSource], survey: Survey, effort: float, share: float, span: tuple[float, float]
+    ) -> Any:
         """That share of the steps. `span` is their part of the progress bar."""
-        settings = {"max_steps": round(STEPS * share), "learning_rate": LEARNING_RATE * min(2 * share, 1)}
+        steps = round(STEPS * effort**STEPS_POWER * share)
+        settings = {"max_steps": steps, "learning_rate": LEARNING_RATE * min(2 * share, 1)}
         where = {"output_dir": str(self.scratch / "run"), "use_cpu": self.device.type == "cpu", "bf16": self.bfloat16}
         recipe = Recipe(sources, self.start, classes=True, rates={r"^backbone\.": 0, ".": 1}, muon=True)
         recipe = replace(recipe, cache_dir=str(self.scratch), training=SETTINGS | UNRECORDED | settings | where)
