@@ -2,11 +2,14 @@
 
 import numpy as np
 import pytest
+import torch
 from conftest import ALL_COINS, COFFEE, COIN, COINS, CUP, assert_each_once
 from PIL import Image
 from transformers import pipeline
 
+from modeling_pfrpn.fewshot.learned.kept import Kept
 from modeling_pfrpn.fewshot.learned.samples import Sampler
+from modeling_pfrpn.fewshot.learned.templates import _solve
 
 
 @pytest.fixture
@@ -54,3 +57,28 @@ def test_the_tiles_move_only_when_the_examples_ask_for_quite_another_zoom(editin
     first = closest_zoom(14)
     assert first == pytest.approx(2.1, abs=0.05) and closest_zoom(13) == first
     assert closest_zoom(10) == pytest.approx(1.4 * first)
+
+
+def test_only_boxes_that_have_moved_are_cropped_again():
+    kept, view, cropped = Kept(1), object(), []
+
+    def crop(boxes):
+        cropped.append(len(boxes))
+        return boxes[:, :1]
+
+    kept.crops(view, crop, ALL_COINS[:3])
+    rows = kept.crops(view, crop, torch.cat([ALL_COINS[[5]], ALL_COINS[[2, 0]] + 0.5]))
+    assert torch.equal(rows, ALL_COINS[[5, 2, 0], :1]) and cropped == [3, 1]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_left_out_scores_are_those_of_a_fit_without_the_example(seed):
+    torch.manual_seed(seed)
+    owners = torch.cat([torch.arange(4), torch.randint(-1, 4, (26,))])
+    rows, targets, ridge = torch.randn(30, 8), torch.randn(30, 2), torch.rand(30) + 0.1
+    kernel = rows @ rows.T
+    weights, left_out = _solve(kernel, targets, ridge, owners)
+    assert torch.allclose((kernel + ridge.diag()) @ weights, targets, atol=1e-3)
+    for example, rest in enumerate(owners != torch.arange(4)[:, None]):
+        without = torch.linalg.solve((kernel + ridge.diag())[rest][:, rest], targets[rest])
+        assert torch.allclose(left_out[example], kernel[example, rest] @ without, atol=1e-3)

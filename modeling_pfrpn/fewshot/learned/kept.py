@@ -2,18 +2,21 @@
 
 import math
 from collections import deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from weakref import WeakKeyDictionary, WeakSet
 
+import torch
 from cachetools import LRUCache
 from torch import Tensor
+from torchvision.ops import box_iou
 
 from .samples import Sampler, Samples
 from .views import NEGATIVE, LabelledView, View
 
 ZOOM_TOLERANCE = 0.2
-LEAST_KNOWN_SHARE, EXAMPLES_TOLERANCE = 0.75, 0.33
-"""A sampler serves if it was fitted to that share of the views, about as many examples and no fewer classes."""
+MOST_NEW_SHARE, EXAMPLES_TOLERANCE = 0.25, 0.33
+"""A sampler serves until that share of the views is new to it, or there are many more examples or another class."""
+SAME_CROP_IOU, VIEWS_WITH_CROPS = 0.88, 16
 LEVELS, COMPLETE_VIEWS = 4, 48
 
 
@@ -30,9 +33,11 @@ class _KeptSampler(Sampler):
         self._described = WeakKeyDictionary[View, tuple[list[object], Samples]]()
 
     def serves(self, some: Sequence[LabelledView], examples: int) -> bool:
-        known = sum(seen.view in self._fitted_to for seen in some) / len(some)
+        new = [seen for seen in some if seen.view not in self._fitted_to]
+        # The image that is being edited is not counted, so that the wait comes once it is finished.
+        edited = len(new) < len(some) and not all(seen.complete for seen in new)
         as_many = math.isclose(examples, self.examples, rel_tol=EXAMPLES_TOLERANCE)
-        return known >= LEAST_KNOWN_SHARE and as_many and _class_count(some) <= self._classes
+        return len(new) - edited < MOST_NEW_SHARE * len(some) and as_many and _class_count(some) <= self._classes
 
     def __call__(self, seen: LabelledView) -> Samples:
         marks = [seen.complete, *(part.tolist() for part in (seen.boxes, seen.labels == NEGATIVE, seen.others))]
@@ -48,6 +53,7 @@ class Kept:
         self.views = LRUCache[bytes, View](views)
         self.false_boxes = LRUCache[Hashable, Tensor](COMPLETE_VIEWS)
         self._samplers = deque[_KeptSampler](maxlen=LEVELS)
+        self._crops = LRUCache[View, tuple[Tensor, Tensor]](VIEWS_WITH_CROPS)
         self._zooms: list[float] = []
 
     def steady(self, zooms: list[float]) -> list[float]:
@@ -62,3 +68,12 @@ class Kept:
         if not (sampler := next((one for one in self._samplers if one.serves(some, examples)), None)):
             self._samplers.appendleft(sampler := _KeptSampler(some, views, examples))
         return sampler
+
+    def crops(self, view: View, crop: Callable[[Tensor], Tensor], boxes: Tensor) -> Tensor:
+        """`crop(boxes)`, but that a box which has barely moved since the view's last search keeps its row."""
+        known, rows = self._crops.get(view, (torch.zeros(0, 4), torch.zeros(0)))
+        if (new := (box_iou(boxes, known) < SAME_CROP_IOU).all(1)).any():
+            known, rows = torch.cat([known, boxes[new]]), torch.cat([rows, crop(boxes[new])])
+        nearest = box_iou(boxes, known).argmax(1)
+        self._crops[view] = known[nearest], rows[nearest]
+        return self._crops[view][1]

@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, starmap
 
 import torch
@@ -88,9 +89,9 @@ class Level:
         real = (inside[:, 2:] - inside[:, :2] >= 1).all(1)
         inside, boxes, chances, names = inside[real], boxes[real], chances[real], torch.ones(int(real.sum()), 1)
         if self.namer and len(boxes):
-            names = self.namer(
-                in_view(view, inside), chances > WORTH_A_CROP, lambda some: viewer.crops(rgb, boxes[some])
-            )
+            crops = partial(viewer.crops, rgb)
+            crops = partial(viewer.kept.crops, view, crops) if viewer.kept else crops
+            names = self.namer(in_view(view, inside), chances > WORTH_A_CROP, lambda some: crops(boxes[some]))
         # What is left of the probabilities belongs to the negative examples.
         names = names[:, : len(self.classes)]
         wanted = names.sum(1).clamp(min=1e-9)

@@ -33,14 +33,17 @@ def _nearness(first: Tensor, second: Tensor) -> Tensor:
     return (-0.8 * (first.square().sum(1)[:, None] + second.square().sum(1) - 2 * linear(first, second))).exp()
 
 
-def _solve(kernel: Tensor, targets: Tensor, ridge: Tensor, samples: Samples) -> tuple[Tensor, Tensor]:
+def _solve(kernel: Tensor, targets: Tensor, ridge: Tensor, owners: Tensor) -> tuple[Tensor, Tensor]:
     """The samples' weights, and what each example would score had it and its near misses been left out."""
-    inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel + ridge.diag()))
-    weights = inverse @ targets
-    left_out = []
-    for index in (samples.kinds == EXAMPLE).nonzero()[:, 0]:
-        group = (samples.owners == samples.owners[index]).nonzero()[:, 0]
-        left_out.append(targets[index] - torch.linalg.solve(inverse[group][:, group], weights[group])[0])
+    # With the background first, the factor's last block gives all that is needed of the inverse.
+    owners, order = owners.sort(stable=True)
+    first, counts = int((owners < 0).sum()), owners[owners >= 0].bincount().tolist()
+    factor = torch.linalg.cholesky((kernel + ridge.diag())[order[:, None], order])
+    weights = torch.cholesky_solve(targets[order], factor)[order.argsort()]
+    inverse, left_out, start = torch.cholesky_inverse(factor[first:, first:]), [], 0
+    for group in order[first:].split(counts):
+        own = slice(start, start := start + len(group))
+        left_out.append(targets[group[0]] - torch.linalg.solve(inverse[own, own], weights[group])[0])
     return weights, torch.stack(left_out)
 
 
@@ -71,8 +74,8 @@ class Templates:
         targets = one_hot(labels)[samples.owners] * (is_example + 0.2 * (samples.kinds == NEAR_MISS))[:, None]
         ridge = torch.tensor(list(RIDGE.values()))[samples.kinds] / (1.001 - doubt) ** 2
         flat, anchors = _flat(described.grids), _summary(described.grids, described.shapes)
-        duals, linear_out = _solve(linear(flat, flat), targets, 2 * ridge, samples)
-        weights, kernel_out = _solve(_nearness(anchors, anchors), targets, ridge, samples)
+        duals, linear_out = _solve(linear(flat, flat), targets, 2 * ridge, samples.owners)
+        weights, kernel_out = _solve(_nearness(anchors, anchors), targets, ridge, samples.owners)
         filters = _flat((duals.T @ flat).unflatten(1, described.grids.shape[1:]))
         shapes = [_usual_shapes(described.shapes[is_example][labels == label]) for label in range(targets.shape[1])]
         expected = _columns(linear_out, kernel_out, labels).mean(0)
