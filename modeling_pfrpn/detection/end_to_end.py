@@ -106,16 +106,6 @@ def _plans(model: Any, processor: PFRPNImageProcessor) -> tuple[Callable[..., Te
     return whole_image, lambda size_wh, finds: whole_image(size_wh)[:0]
 
 
-def _exported(step: _Step, examples: tuple[Tensor, ...], free_axes: Sequence[Sequence[int]]) -> Any:
-    """Without the exporter's rewriting, which takes a minute. A runtime does the like as it loads the file."""
-    program = exported(step, examples, free_axes, optimize=False)
-    from onnxscript import optimizer
-
-    optimizer.fold_constants(program.model, onnx_shape_inference=True)
-    optimizer.remove_unused_nodes(program.model)
-    return program.model_proto
-
-
 def _function(onnx: Any, name: str, graph: Any, opsets: Sequence[Any]) -> Any:
     """A graph as a function, whose weights stay with the main graph."""
     inputs, outputs = ([value.name for value in part] for part in (graph.input, graph.output))
@@ -128,14 +118,14 @@ def export_end_to_end(model: Any, processor: PFRPNImageProcessor, path: Path) ->
     size, finds, more = torch.tensor([640.0, 480]), torch.ones(5, columns), torch.ones(7, columns)
     pixels, free = example_pixels(None if processor.in_whole_cells else processor.resized_size((1, 1)))
     programs = {
-        "first": _exported(_Step(first), (size,), [()]),
-        "look": _exported(_Step(_look, model), (pixels, torch.ones(8), size), [free, (), ()]),
-        "second": _exported(_Step(second), (size, finds), [(), (0,)]),
-        "finish": _exported(_Step(_finish), (finds, more), [(0,), (0,)]),
+        "first": exported(_Step(first), (size,), [()]),
+        "look": exported(_Step(_look, model), (pixels, torch.ones(8), size), [free, (), ()]),
+        "second": exported(_Step(second), (size, finds), [(), (0,)]),
+        "finish": exported(_Step(_finish), (finds, more), [(0,), (0,)]),
     }
     import onnx.inliner
 
-    parts = {name: onnx.compose.add_prefix(program, f"{name}.") for name, program in programs.items()}
+    parts = {name: onnx.compose.add_prefix(one.model_proto, f"{name}.") for name, one in programs.items()}
     opsets = [*parts["look"].opset_import, onnx.helper.make_opsetid("pfrpn", 1)]
     graphs = {name: part.graph for name, part in parts.items()}
     graphs["look_at_all"] = onnx.parser.parse_graph(LOOK_AT_ALL.replace("ANTIALIAS", str(int(processor.antialias))))

@@ -69,8 +69,13 @@ def _require(package: str) -> None:
 def exported(
     network: nn.Module, examples: tuple[Tensor, ...], free_axes: Sequence[Sequence[int]], **options: Any
 ) -> Any:
-    """A float32 ONNX program. Each input's `free_axes` may have any length."""
+    """A float32 ONNX program. Each input's `free_axes` may have any length.
+
+    The exporter's rewriting takes minutes on a whole model, and a runtime does the like as it loads the file.
+    """
     _require("onnxscript")
+    from onnxscript import optimizer
+
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     shapes = torch.export.ShapesCollection()
     for example, axes in zip(examples, free_axes, strict=True):
@@ -78,7 +83,12 @@ def exported(
     with torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings(action="ignore"):
         network = copy.deepcopy(network).float().cpu().eval()
         free = shapes.dynamic_shapes(network, examples)
-        return torch.onnx.export(network, examples, dynamic_shapes=free, verbose=False, **options)
+        # Rounding to 8 bits needs a backbone's weights as the rewriting leaves them.
+        options |= {"dynamic_shapes": free, "optimize": isinstance(network, _Backbone)}
+        program: Any = torch.onnx.export(network, examples, verbose=False, **options)
+    optimizer.fold_constants(program.model, onnx_shape_inference=True)
+    optimizer.remove_unused_nodes(program.model)
+    return program
 
 
 def example_pixels(size_hw: Sequence[int] | None) -> tuple[Tensor, tuple[int, ...]]:
