@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# ONNX Runtime, which the tests need, has no build for Python 3.15 yet.
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 # Trains on every device of this machine. On two CPU cores, add: --config_file configs/accelerate/cpu2.yaml
 LAUNCH ?= $(BIN)/accelerate launch

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from transformers import TrainingArguments, pipeline
+from transformers import pipeline
 
 from modeling_pfrpn import PFRPNConfig, PFRPNForObjectDetection, Source
 from modeling_pfrpn.boxes.ops import iou
@@ -33,10 +33,6 @@ TWO_PROCESSES = [
     29641 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]),
 ]
 
-# Transformers has renamed it.
-CHECKPOINTING = (
-    f"{'activation' if hasattr(TrainingArguments, 'activation_checkpointing') else 'gradient'}_checkpointing"
-)
 BACKBONES = {
     "swin": {
         "model_type": "swin",

@@ -3,7 +3,7 @@ from functools import partial
 
 import pytest
 import torch
-from conftest import BACKBONES, CHECKPOINTING, DESIGNS, small_model
+from conftest import BACKBONES, DESIGNS, small_model
 from transformers import AutoConfig, AutoImageProcessor, AutoModelForObjectDetection
 
 from modeling_pfrpn import PFRPNConfig, PFRPNForObjectDetection, PFRPNImageProcessor
@@ -109,7 +109,7 @@ def test_checkpointing_recomputes_the_same_gradients(design):
     for checkpointing in (False, True):
         model = small_model(design).train()
         if checkpointing:
-            getattr(model, f"{CHECKPOINTING}_enable")()
+            model.activation_checkpointing_enable()
         model.decoder.layers[0].fc1.register_forward_hook(lambda *_, on=checkpointing: calls.append(on))
         model(PIXELS, labels=LABELS).loss.backward()
         gradients.append(model.embedding.grad)

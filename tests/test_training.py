@@ -10,7 +10,7 @@ from functools import partial
 import psutil
 import pytest
 import torch
-from conftest import CHECKPOINTING, COFFEE, COINS, LABELS, ROOT, TWO_PROCESSES, run, small_model
+from conftest import COFFEE, COINS, LABELS, ROOT, TWO_PROCESSES, run, small_model
 from PIL import Image, ImageChops
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -289,7 +289,7 @@ def test_a_run_learns_logs_and_loads(tmp_path):
 @pytest.mark.parametrize(
     "words",
     [
-        ["--gradient_accumulation_steps=2", f"--{CHECKPOINTING}", "--bf16"],
+        ["--gradient_accumulation_steps=2", "--activation_checkpointing", "--bf16"],
         ["--train.0.cached_views=6", "--rates", FROZEN, "--sizes=[[96, 128], [112, 80]]", "--model.config.detail"],
         [
             "--model.config.dense=false",

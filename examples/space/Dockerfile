@@ -1,4 +1,4 @@
-FROM python:3.13-slim
+FROM python:3.15-slim
 
 # A Space runs as user 1000, who needs a home for the models' cache.
 RUN useradd --create-home --uid 1000 labeller

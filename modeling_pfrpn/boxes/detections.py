@@ -42,18 +42,18 @@ class Detections:
     second_shares: Tensor | None = None
 
     @classmethod
-    def nameless(cls, boxes: Tensor, scores: Tensor, errors: Tensor | None = None) -> "Detections":
+    def nameless(cls, boxes: Tensor, scores: Tensor, errors: Tensor | None = None) -> Detections:
         return cls(boxes, scores, torch.zeros(len(scores), dtype=torch.long), errors=errors)
 
     @classmethod
-    def named(cls, boxes: Tensor, class_scores: Tensor) -> "Detections":
+    def named(cls, boxes: Tensor, class_scores: Tensor) -> Detections:
         """From each box's score for each class."""
         scores, labels = class_scores.topk(min(2, class_scores.shape[1]))
         shares = SECOND_NAME * scores[:, -1] / scores[:, 0].clamp(min=1e-9) * (scores.shape[1] > 1)
         return cls(boxes, scores[:, 0], labels[:, 0], second_labels=labels[:, -1], second_shares=shares)
 
     @classmethod
-    def join(cls, parts: Sequence["Detections"]) -> "Detections":
+    def join(cls, parts: Sequence[Detections]) -> Detections:
         """Parts with the same classes and fields."""
         joined: dict[str, Any] = {name: torch.cat([vars(part)[name] for part in parts]) for name in parts[0]._tensors}
         return replace(parts[0], **joined)
@@ -63,7 +63,7 @@ class Detections:
         return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
 
     @classmethod
-    def from_results(cls, results: Sequence[Result]) -> "Detections":
+    def from_results(cls, results: Sequence[Result]) -> Detections:
         numbers = {name: number for number, name in enumerate(dict.fromkeys(result["label"] for result in results))}
         return cls(
             torch.tensor([[result["box"][key] for key in CORNERS] for result in results], dtype=torch.float64).view(
@@ -91,16 +91,16 @@ class Detections:
     def __len__(self) -> int:
         return len(self.scores)
 
-    def __getitem__(self, kept: Tensor | slice) -> "Detections":
+    def __getitem__(self, kept: Tensor | slice) -> Detections:
         return replace(self, **{name: value[kept] for name, value in self._tensors.items()})
 
-    def mirrored(self, width: int) -> "Detections":
+    def mirrored(self, width: int) -> Detections:
         """As they lie in the mirror image."""
         swapped = [2, 1, 0, 3]
         boxes = self.boxes[:, swapped] * torch.tensor([-1, 1, -1, 1]) + torch.tensor([width, 0, width, 0])
         return replace(self, boxes=boxes, errors=None if self.errors is None else self.errors[:, swapped])
 
-    def best(self, top_k: int | None, duplicate_iou: float | None = None, all_from: float = torch.inf) -> "Detections":
+    def best(self, top_k: int | None, duplicate_iou: float | None = None, all_from: float = torch.inf) -> Detections:
         """The best `top_k`, and all that score `all_from` or more, best first; after soft-NMS if it has an IoU."""
         top_k = len(self) if top_k is None else top_k
         if duplicate_iou is None:
@@ -109,7 +109,7 @@ class Detections:
         scores, kept = soft_nms(self.boxes, self.scores, linear_decay(duplicate_iou), top_k, all_from)
         return replace(self[kept], scores=scores)
 
-    def as_labels(self, threshold: float, top_k: int | None) -> "Detections":
+    def as_labels(self, threshold: float, top_k: int | None) -> Detections:
         """The best that reach the threshold. Zero is for scoring, and gives each box under its second name too."""
         found = self
         if not threshold and self.second_labels is not None and self.second_shares is not None:

@@ -40,9 +40,7 @@ def from_grounding_dino(source: PreTrainedModel) -> PFRPNForObjectDetection:
     if not (stock.two_stage and stock.embedding_init_target and stock.position_embedding_type == "sine"):
         raise DataError("only two-stage Grounding DINO with learnt queries and sine positions can be converted")
     ids = torch.tensor([PROMPT_IDS])
-    # In earlier versions of Transformers, the function knows these itself.
-    special = [source.model.special_tokens] if hasattr(source.model, "special_tokens") else []
-    attn_mask, positions = generate_masks_with_special_tokens_and_transfer_map(ids, *special)
+    attn_mask, positions = generate_masks_with_special_tokens_and_transfer_map(ids, source.model.special_tokens)
     text = source.model.text_backbone(ids, attn_mask[:, None], torch.zeros_like(ids), positions).last_hidden_state
     # The sizes and activation are the source's; dropout, costs and loss weights stay the release's.
     shared = {

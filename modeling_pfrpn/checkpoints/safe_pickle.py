@@ -16,7 +16,7 @@ from ..common.errors import DataError
 class _Inert:
     """Stands in for every class and function that a checkpoint names, and does nothing."""
 
-    def __new__(cls, *_: Any, **__: Any) -> "_Inert":
+    def __new__(cls, *_: Any, **__: Any) -> _Inert:
         return super().__new__(cls)
 
     def _ignore(self, *_: Any, **__: Any) -> None:

@@ -6,12 +6,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from itertools import islice
-from typing import TypeVar
 
 import torch.distributed as distributed
 from tqdm import tqdm
-
-Item = TypeVar("Item")
 
 
 def _leave() -> None:
@@ -28,7 +25,7 @@ class Processes:
     count: int = 1
 
     @classmethod
-    def join(cls) -> "Processes":
+    def join(cls) -> Processes:
         if int(os.environ.get("WORLD_SIZE", 1)) == 1:
             return cls()
         if not distributed.is_initialized():
@@ -36,14 +33,14 @@ class Processes:
             atexit.register(_leave)
         return cls(distributed.get_rank(), distributed.get_world_size())
 
-    def share(
+    def share[Item](
         self, items: Iterable[Item], title: str | None = None, total: int | None = None, quiet: bool = False
     ) -> Iterator[Item]:
         """This process's items. The first process shows the progress of all on a terminal."""
         counted = tqdm(items, title, total, leave=False, unit="image", disable=True if self.rank or quiet else None)
         return islice(counted, self.rank, None, self.count)
 
-    def gather(self, value: Item) -> list[Item]:
+    def gather[Item](self, value: Item) -> list[Item]:
         """Every process's value, in order of rank. Waits for all of them."""
         values = [value] * self.count
         if self.count > 1:

@@ -2,14 +2,12 @@
 
 import json
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 from ruamel.yaml import YAML, YAMLError
 
 from .errors import DataError
-
-Settings = TypeVar("Settings")
 
 
 def parse_yaml(text: str | bytes, origin: object) -> Any:
@@ -42,7 +40,7 @@ def read_json(path: Path) -> Any:
         raise DataError(f"{path}: not valid JSON: {error}") from error
 
 
-def validated(kind: type[Settings], values: Any, origin: object) -> Settings:
+def validated[Settings](kind: type[Settings], values: Any, origin: object) -> Settings:
     """Build a dataclass and those inside it. An unknown key or a wrong type is an error that names it."""
     try:
         return TypeAdapter(kind).validate_python(values, extra="forbid")

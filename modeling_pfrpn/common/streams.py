@@ -1,21 +1,11 @@
-"""Iterables in batches."""
+"""Batches that are loaded ahead of their turn."""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from itertools import batched
 
 
-def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    iterator = iter(items)
-    while batch := list(islice(iterator, size)):
-        yield batch
-
-
-def prefetched(
+def prefetched[Item, Result](
     load: Callable[[Item], Result], items: Iterable[Item], batch_size: int, workers: int
 ) -> Iterator[list[tuple[Item, Future[Result]]]]:
     """Batches of items with their results. Each is loaded in threads while the one before it is worked on."""

@@ -60,7 +60,7 @@ class WrittenFiles:
                 owner, _, name = line.decode().rstrip("\r").partition(" ")
                 entry = Entry(**json.loads(line)) if line[:1] == b"{" else Entry(name, owner)
                 inside = not PureWindowsPath(entry.file).anchor and ".." not in PureWindowsPath(entry.file).parts
-            except (ValueError, TypeError, IndexError):
+            except ValueError, TypeError, IndexError:
                 continue  # A line that a crash cut short. Its file then counts as a person's.
             if inside and entry.file:
                 self.entries[entry.file] = entry
@@ -91,7 +91,7 @@ class WrittenFiles:
         self.entries[name] = entry
 
     @contextmanager
-    def locked(self, output: Path) -> Iterator["WrittenFiles"]:
+    def locked(self, output: Path) -> Iterator[WrittenFiles]:
         """Keep other runs away from `output`, and tidy the list at the end."""
         with only_run(Path(f"{self.listing}.lock"), output):
             self._read()
@@ -119,7 +119,7 @@ class OutputFile:
             )
 
     @contextmanager
-    def claimed(self) -> Iterator["OutputFile"]:
+    def claimed(self) -> Iterator[OutputFile]:
         """Refuse now, before any long work, or else hold the name until the block ends."""
         self.check()
         with self._written.locked(self.path):
@@ -156,7 +156,7 @@ class OutputDirectory:
             )
 
     @contextmanager
-    def claimed(self) -> Iterator["OutputDirectory"]:
+    def claimed(self) -> Iterator[OutputDirectory]:
         """Refuse now, before any long work, or else hold the name until the block ends."""
         with only_run(self._aside.with_suffix(".lock"), self.path):
             self._settle()

@@ -54,7 +54,7 @@ class SavedPredictions:
             raise DataError(f"the boxes in {self.path} are found by file name, so images must be given as paths")
         own = Path(image).absolute().parts
         entries = self._by_name.get(own[-1], [])
-        shared = [sum(takewhile(bool, map(eq, parts[::-1], own[::-1]))) for parts, _ in entries]
+        shared = [sum(takewhile(bool, map(eq, parts[::-1], own[::-1], strict=False))) for parts, _ in entries]
         if not entries or shared.count(max(shared)) > 1:
             raise DataError(f"{self.path} has {'several entries' if entries else 'no entry'} for {image}")
         return entries[shared.index(max(shared))][1]

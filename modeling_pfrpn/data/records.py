@@ -40,7 +40,7 @@ class Record:
     def name(self) -> str:
         return f"{self.origin}: image {self.id}"
 
-    def with_negatives(self) -> "Record":
+    def with_negatives(self) -> Record:
         """This record, not yet checked, with its negatives among its boxes as the class `NOT_THIS`."""
         if not len(self.negatives):
             return self
@@ -51,7 +51,7 @@ class Record:
         }
         return replace(self, boxes=[*self.boxes, *self.negatives], negatives=(), **lists)
 
-    def open(self, needed_side: int | None = None) -> tuple[LoadedImage, "Record"]:
+    def open(self, needed_side: int | None = None) -> tuple[LoadedImage, Record]:
         """The image, and this record with checked corner boxes in the upright original's pixels."""
         try:
             image = load_image(self.image, needed_side)
@@ -61,7 +61,7 @@ class Record:
             raise ImageError(f"{self.name}: {error}") from error
         return replace(image, id=self.id), self.checked(image.size_wh)
 
-    def checked(self, size_wh: tuple[int, int] | None = None) -> "Record":
+    def checked(self, size_wh: tuple[int, int] | None = None) -> Record:
         """This record with clipped corner boxes in pixels, and an entry for each box in every list."""
         width, height = size_wh = size_wh or image_size(self.image)
         if self.size_wh and tuple(self.size_wh) != size_wh:

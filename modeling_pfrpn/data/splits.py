@@ -4,11 +4,9 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from pathlib import PurePath
-from typing import TypeVar
 
 from ..common.errors import DataError
 
-Item = TypeVar("Item")
 ALIASES = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 USUAL = {"train", "val", "test"}
 _DRESSING = re.compile(r"^(images|labels|annotations?|obj|split)[_-]|[_-]?(images|labels|annotations?|set|data)$")
@@ -28,7 +26,7 @@ def splits_of(path: PurePath, by_file_name: bool = False) -> set[str]:
     return set().union(*map(split_names, [*path.parts[:-1], *words]))
 
 
-def in_split(
+def in_split[Item](
     items: Sequence[Item], splits: Callable[[Item], Iterable[str]], split: str | None, origin: object
 ) -> list[Item]:
     """The items of `split`. With none asked for, those of other splits are left out if there is a `train`."""

@@ -33,7 +33,7 @@ class Suite:
     paper: Figures = field(default_factory=dict)
 
     @classmethod
-    def read(cls, name: str) -> "Suite":
+    def read(cls, name: str) -> Suite:
         built_in = Path(__file__).parent / "suites"
         file = Path(name) if Path(name).is_file() else built_in / f"{name}.yaml"
         if not file.is_file():

@@ -26,7 +26,7 @@ class FeatureEncoder:
         self.run = run if run and list(model.out_indices) == self.quarter_blocks else None
 
     @classmethod
-    def from_pretrained(cls, name: str, device: torch.device, dtype: torch.dtype) -> "FeatureEncoder":
+    def from_pretrained(cls, name: str, device: torch.device, dtype: torch.dtype) -> FeatureEncoder:
         model = from_cache_first(AutoModel, name, dtype=dtype, trust_remote_code=False)
         if not model.config.model_type.startswith(("dinov2", "dinov3_vit")):
             raise ValueError(f"{name} is a '{model.config.model_type}' model, not a DINOv2 or DINOv3 transformer")

@@ -67,7 +67,7 @@ class Segmenter:
         input_size: int = 512,
         device: torch.device | str = "cpu",
         dtype: torch.dtype = torch.float32,
-    ) -> "Segmenter":
+    ) -> Segmenter:
         model = from_cache_first(Sam2Model, name, dtype=torch.float32).to(device)
         # Prompt coordinates need more precision than a half float has, so their encoder stays as it is.
         model.vision_encoder.to(dtype)

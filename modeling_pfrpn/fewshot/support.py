@@ -53,7 +53,7 @@ class ExampleImage:
     complete: bool
 
     @classmethod
-    def of(cls, record: Record) -> "ExampleImage":
+    def of(cls, record: Record) -> ExampleImage:
         image, record = record.open()
         on_disk = image.path is not None and Path(image.path).is_file()
         corners = torch.tensor(record.boxes, dtype=torch.float32).view(-1, 4)
@@ -126,11 +126,11 @@ class SupportSet:
     def classes(self) -> list[str]:
         return list(dict.fromkeys(self.labels))
 
-    def __add__(self, other: "SupportSet") -> "SupportSet":
+    def __add__(self, other: SupportSet) -> SupportSet:
         return SupportSet.join([self, other])
 
     @classmethod
-    def join(cls, sets: Sequence["SupportSet"]) -> "SupportSet":
+    def join(cls, sets: Sequence[SupportSet]) -> SupportSet:
         """All their examples. Classes keep the first set's ids."""
         images, labels = [image for one in sets for image in one.images], [n for one in sets for n in one.bare_labels]
         parts, bare = [one.bare for one in sets if one.bare], None
@@ -164,7 +164,7 @@ class SupportSet:
         return save(tensors, {_HEADER: json.dumps(header)})
 
     @classmethod
-    def load(cls, path: str | Path) -> "SupportSet":
+    def load(cls, path: str | Path) -> SupportSet:
         try:
             with safe_open(path, "pt") as file:
                 header = json.loads((file.metadata() or {})[_HEADER])

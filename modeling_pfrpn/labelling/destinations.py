@@ -107,7 +107,7 @@ class Destinations:
             )
 
     @contextmanager
-    def claimed(self, images: dict[str, Path]) -> Iterator["Writer"]:
+    def claimed(self, images: dict[str, Path]) -> Iterator[Writer]:
         """Hold every output for this run. What cannot be written is refused here, and what is kept is named."""
         with ExitStack() as held:
             files = {

@@ -99,7 +99,7 @@ class Job:
         if rank == 0 and not all((self.folder / f"{other}.sqlite").exists() for other in range(count)):
             raise DataError(f"{self.folder}: all machines must write their output to one shared folder")
 
-    def __enter__(self) -> "Job":
+    def __enter__(self) -> Job:
         return self
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:

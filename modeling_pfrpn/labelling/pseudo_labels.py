@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,6 @@ from torchvision.ops import box_iou
 from ..boxes.masks import encode_mask
 from ..common.errors import DataError
 from ..common.processes import Processes
-from ..common.streams import batched
 from ..common.written import OutputFile
 from ..data.readers.hub import first_row
 from ..data.readers.imagefolder import read_table, tables_in

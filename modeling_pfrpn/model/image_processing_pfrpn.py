@@ -39,7 +39,7 @@ class Limits:
     all_from: float
 
     @classmethod
-    def of(cls, top_k: int | None, threshold: float = 0.0, all_from: float = torch.inf) -> "Limits":
+    def of(cls, top_k: int | None, threshold: float = 0.0, all_from: float = torch.inf) -> Limits:
         """Only the user's own `top_k` drops a box that reaches the threshold."""
         check_threshold(threshold)
         if top_k is None:
@@ -101,7 +101,7 @@ class PFRPNImageProcessor(BaseImageProcessor):
         side = max(self.resized_size((1, 1))) if self.in_whole_cells else max(self.size.values())
         return side if self.antialias else None
 
-    def scaled(self, side: float) -> "PFRPNImageProcessor":
+    def scaled(self, side: float) -> PFRPNImageProcessor:
         """One whose inputs' sides are so many times as long."""
         if side == 1:
             return self

@@ -143,7 +143,7 @@ class PFRPNForObjectDetection(stock.GroundingDinoPreTrainedModel):
     @classmethod
     def from_backbone(
         cls, name: str, backbone_settings: dict[str, Any] | None = None, **settings: Any
-    ) -> "PFRPNForObjectDetection":
+    ) -> PFRPNForObjectDetection:
         """A new model with the pretrained backbone `name` and random weights elsewhere."""
         backbone_config = from_cache_first(AutoConfig, name, **(backbone_settings or {}))
         model = cls(PFRPNConfig(backbone_config=backbone_config, stock_backbone=name, **settings))

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain
+from itertools import batched, chain
 from typing import Any
 
 import torch
@@ -15,7 +15,6 @@ from ..boxes.agreement import agreed
 from ..boxes.detections import Detections, Result
 from ..boxes.nms import Decay, linear_decay
 from ..boxes.tiling import MERGE_IOU, Window, in_image, merged, tile_windows, tiles_per_batch
-from ..common.streams import batched
 from ..images.pixels import normalize, resized, to_tensor
 from ..images.reading import LoadedImage
 from ..model.image_processing_pfrpn import RAW_PROPOSALS, Limits, PFRPNImageProcessor

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, count, islice, product
+from itertools import batched, chain, count, islice, product
 from typing import Any
 
 import torch
@@ -18,7 +18,6 @@ from torch.utils.data import IterableDataset, get_worker_info
 
 from ..common.digests import fingerprint
 from ..common.errors import DataError
-from ..common.streams import batched
 from ..data.records import Record
 from ..model.image_processing_pfrpn import PFRPNImageProcessor
 from .augmentation.chance import seeded

@@ -40,7 +40,7 @@ class ImageFinder:
         self._names: dict[str, str] = {}
 
     @classmethod
-    def beside(cls, file: Path, source: SourceDescription, *first: Path) -> "ImageFinder":
+    def beside(cls, file: Path, source: SourceDescription, *first: Path) -> ImageFinder:
         """For an annotation file, where the usual layouts keep its images."""
         if source.images:
             return cls([Path(source.images)])

@@ -76,7 +76,7 @@ class Memory:
     certainty: Tensor
 
     @classmethod
-    def fit(cls, sampler: Sampler, views: Iterable[LabelledView]) -> "Memory":
+    def fit(cls, sampler: Sampler, views: Iterable[LabelledView]) -> Memory:
         """The views are needed only one at a time."""
         sampled, named = zip(*((sampler(seen), seen.labels[seen.labels != NEGATIVE]) for seen in views), strict=True)
         samples, labels = joined(sampled), torch.cat(named)

@@ -45,7 +45,7 @@ class Level:
     namer: Namer | None
 
     @classmethod
-    def fit(cls, viewer: Viewer, plan: list[ExampleWindow], names: list[str], zoom: float) -> "Level | None":
+    def fit(cls, viewer: Viewer, plan: list[ExampleWindow], names: list[str], zoom: float) -> Level | None:
         """None if the windows hold no example."""
         plan = _thinned(plan)
         used = [name for image, _, held in plan for name, one in zip(image.labels, held, strict=True) if one]

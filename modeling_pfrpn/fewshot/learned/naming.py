@@ -65,7 +65,7 @@ class Namer:
     sure: Tensor
 
     @classmethod
-    def fit(cls, viewed: Tensor, cropped: Tensor, labels: Tensor) -> "Namer":
+    def fit(cls, viewed: Tensor, cropped: Tensor, labels: Tensor) -> Namer:
         """Crops' shares and sharpnesses are averaged by how well they name each example when it is left out."""
         targets = one_hot(labels).float()
         counts = targets.sum(0)

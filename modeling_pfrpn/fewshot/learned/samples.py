@@ -41,7 +41,7 @@ class Described:
     shapes: Tensor
 
     @classmethod
-    def of(cls, view: View, cells: Cells, boxes: Tensor) -> "Described":
+    def of(cls, view: View, cells: Cells, boxes: Tensor) -> Described:
         margin = sides(boxes).repeat(1, 2) * torch.tensor([-0.25, -0.25, 0.25, 0.25])
         around = (boxes + margin).clamp(torch.zeros(4), view.corner)
         return cls(
@@ -51,7 +51,7 @@ class Described:
             (sides(boxes) / view.scale).log(),
         )
 
-    def __getitem__(self, kept: Tensor) -> "Described":
+    def __getitem__(self, kept: Tensor) -> Described:
         return Described(*(getattr(self, field.name)[kept] for field in fields(self)))
 
 
@@ -104,7 +104,7 @@ class Sampler:
     examples: int
 
     @classmethod
-    def fit(cls, some: Sequence[LabelledView], views: int, examples: int) -> "Sampler":
+    def fit(cls, some: Sequence[LabelledView], views: int, examples: int) -> Sampler:
         """`some` of the views are enough to stand for them."""
         return cls(Space.fit(some), sides(torch.cat([seen.examples for seen in some])), views, examples)
 

@@ -55,7 +55,7 @@ class Matcher:
     image_side: Tensor
 
     @classmethod
-    def fit(cls, viewer: Viewer, images: Sequence[ExampleImage], names: list[str]) -> "Matcher":
+    def fit(cls, viewer: Viewer, images: Sequence[ExampleImage], names: list[str]) -> Matcher:
         by_class, side = class_sizes(images), median(mean_side(image.original_wh) for image in images)
         each = torch.cat(
             [lengths(image.boxes[image.wanted] * torch.tensor(image.size_wh * 2), image.size_wh) for image in images]

@@ -36,7 +36,7 @@ class Space:
     basis: Tensor
 
     @classmethod
-    def fit(cls, views: Sequence[LabelledView]) -> "Space":
+    def fit(cls, views: Sequence[LabelledView]) -> Space:
         behind, inside = [], []
         for seen in views:
             maps = seen.view.maps

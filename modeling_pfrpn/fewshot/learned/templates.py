@@ -68,7 +68,7 @@ class Templates:
     expected: Tensor
 
     @classmethod
-    def fit(cls, samples: Samples, labels: Tensor, doubt: Tensor) -> "Templates":
+    def fit(cls, samples: Samples, labels: Tensor, doubt: Tensor) -> Templates:
         """`labels` are the examples'. `doubt`, from 0 to 1, is how likely each sample is to be an unboxed object."""
         described, is_example = samples.described, samples.kinds == EXAMPLE
         targets = one_hot(labels)[samples.owners] * (is_example + 0.2 * (samples.kinds == NEAR_MISS))[:, None]

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, field
+from itertools import batched
 
 import torch
 from cachetools import LRUCache
@@ -11,7 +12,6 @@ from torch.nn.functional import interpolate
 
 from ...boxes.detections import Detections
 from ...boxes.tiling import Window, uncut
-from ...common.streams import batched
 from ...images.pixels import normalize, resized, to_tensor
 from ...images.reading import LoadedImage
 from ...model.dense.neck import CELL

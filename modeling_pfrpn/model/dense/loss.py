@@ -31,7 +31,7 @@ class PaddedTargets:
     ignored: Tensor
 
     @classmethod
-    def pad(cls, labels: list[dict[str, Tensor]]) -> "PaddedTargets":
+    def pad(cls, labels: list[dict[str, Tensor]]) -> PaddedTargets:
         def padded(rows: list[Tensor]) -> Tensor:
             return pad_sequence([*rows, rows[0].new_zeros(1, *rows[0].shape[1:])], batch_first=True)[:-1].float()
 

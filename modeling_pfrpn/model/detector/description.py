@@ -31,7 +31,7 @@ class Seen:
     @classmethod
     def of(
         cls, pixel_values: Tensor, features: tuple[Tensor, ...], pixel_mask: Tensor | None, row: int, zoom: float = 1
-    ) -> "Seen":
+    ) -> Seen:
         """One of a batch, without its padding."""
         pixels, maps = pixel_values[row].float(), [part[row].permute(1, 2, 0).float() for part in _four(features)]
         if pixel_mask is None:

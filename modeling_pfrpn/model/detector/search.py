@@ -1,6 +1,7 @@
 """A detector on a whole image: its passes, one after another."""
 
 from collections.abc import Callable
+from itertools import batched
 from typing import Any
 
 import torch
@@ -9,7 +10,6 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ...boxes.ops import xyxy_to_cxcywh
 from ...boxes.tiling import tiles_per_batch
-from ...common.streams import batched
 from ...images.pixels import resized_pixels
 from ...images.reading import LoadedImage
 from ..dense.neck import CELL

@@ -17,7 +17,7 @@ class Denoising:
     groups: int
 
     @classmethod
-    def draw(cls, targets: list[Tensor], budget: int) -> "Denoising | None":
+    def draw(cls, targets: list[Tensor], budget: int) -> Denoising | None:
         most = max(len(boxes) for boxes in targets)
         if not most or not budget:
             return None

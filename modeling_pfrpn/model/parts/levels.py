@@ -18,7 +18,7 @@ class Levels:
     detail: Tensor | None = None
 
     @classmethod
-    def from_maps(cls, maps: list[Tensor], pixel_mask: Tensor | None, detail: Tensor | None = None) -> "Levels":
+    def from_maps(cls, maps: list[Tensor], pixel_mask: Tensor | None, detail: Tensor | None = None) -> Levels:
         shapes = [(level.shape[2], level.shape[3]) for level in maps]
         if pixel_mask is None:
             masks = [torch.ones_like(level[:, 0], dtype=torch.bool) for level in maps]
@@ -26,11 +26,11 @@ class Levels:
             masks = [functional.interpolate(pixel_mask[:, None].float(), shape)[:, 0] > 0 for shape in shapes]
         return cls([level.flatten(2).mT.contiguous() for level in maps], masks, shapes, detail)
 
-    def float(self) -> "Levels":
+    def float(self) -> Levels:
         detail = None if self.detail is None else self.detail.float()
         return Levels([cells.float() for cells in self.cells], self.masks, self.shapes, detail)
 
-    def without_finest(self) -> "Levels":
+    def without_finest(self) -> Levels:
         return Levels(self.cells[1:], self.masks[1:], self.shapes[1:])
 
     @property

@@ -34,10 +34,10 @@ class Predictions:
     boxes: Tensor
     centerness_logits: Tensor
 
-    def take(self, indices: Tensor) -> "Predictions":
+    def take(self, indices: Tensor) -> Predictions:
         return Predictions(*(take_rows(part, indices) for part in (self.logits, self.boxes, self.centerness_logits)))
 
-    def slice(self, start: int, end: int | None = None) -> "Predictions":
+    def slice(self, start: int, end: int | None = None) -> Predictions:
         return Predictions(self.logits[:, start:end], self.boxes[:, start:end], self.centerness_logits[:, start:end])
 
     def scores(self, config: PFRPNConfig) -> Tensor:

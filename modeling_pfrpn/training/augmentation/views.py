@@ -33,20 +33,20 @@ class Targets:
     names: Tensor
 
     @classmethod
-    def nameless(cls, boxes: Tensor, weights: Tensor, model_labelled: bool) -> "Targets":
+    def nameless(cls, boxes: Tensor, weights: Tensor, model_labelled: bool) -> Targets:
         return cls(boxes, weights, torch.full((len(boxes),), model_labelled), torch.zeros(len(boxes), dtype=torch.long))
 
-    def __getitem__(self, kept: Tensor | slice) -> "Targets":
+    def __getitem__(self, kept: Tensor | slice) -> Targets:
         return Targets(*(getattr(self, field.name)[kept] for field in fields(self)))
 
-    def __add__(self, other: "Targets") -> "Targets":
+    def __add__(self, other: Targets) -> Targets:
         return Targets(*(torch.cat([getattr(self, field.name), getattr(other, field.name)]) for field in fields(self)))
 
-    def with_boxes(self, boxes: Tensor) -> "Targets":
+    def with_boxes(self, boxes: Tensor) -> Targets:
         return replace(self, boxes=boxes)
 
     @classmethod
-    def of(cls, record: Record, from_masks: bool = True) -> "Targets":
+    def of(cls, record: Record, from_masks: bool = True) -> Targets:
         """A checked record's boxes, in the pixels of its original. The rest of a partly labelled image is ignored."""
         boxes = torch.tensor(record.boxes, dtype=torch.float32)
         model_labelled = torch.tensor(record.model_labelled, dtype=torch.bool)

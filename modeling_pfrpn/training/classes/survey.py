@@ -38,7 +38,7 @@ class Survey:
     showcases: dict[str, list[Record]]
 
     @classmethod
-    def of(cls, sources: Sequence[TrainingSource], model: Any, processor: PFRPNImageProcessor) -> "Survey":
+    def of(cls, sources: Sequence[TrainingSource], model: Any, processor: PFRPNImageProcessor) -> Survey:
         if not model.config.dense:
             raise DataError("a detector needs a dense model, such as the default one")
         by_class: dict[str, list[Tensor]] = defaultdict(list)
