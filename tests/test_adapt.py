@@ -216,3 +216,15 @@ def test_passes_cover_any_image_and_leave_no_size_unanswered():
         assert passes[0, :4].tolist() == [0, 0, width, height] and passes[0, 6] < passes[1, 7] and passes[1, 6] == 0
         points = torch.tensor(rng.uniform(0, 1, (50, 1, 2)) * [width, height])
         assert ((points >= passes[1:, :2]) & (points <= passes[1:, 2:4])).all(2).any(1).all()
+
+
+@pytest.mark.parametrize(("pass_seconds", "views", "steps"), [(0.05, 70, 170), (0.45, 28, 36), (9, 14, 11)])
+def test_the_work_follows_the_machines_speed(pass_seconds, views, steps, monkeypatch):
+    def planned(recipe, *_, **__):
+        assert (recipe.train[0].cached_views, recipe.training["max_steps"]) == (views, steps)
+        raise InterruptedError
+
+    monkeypatch.setattr(adaptation.timeit, "repeat", lambda *_, **__: [pass_seconds] * 3)
+    monkeypatch.setattr(adaptation, "trainer_for", planned)
+    with pytest.raises(InterruptedError):
+        adapt(labelled=list(map(arrows, range(5))), device="cpu")
