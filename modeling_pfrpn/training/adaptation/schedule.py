@@ -40,8 +40,8 @@ UNRECORDED = {"save_strategy": "no", "logging_strategy": "no", "report_to": "non
 LEAST_TO_HOLD_OUT, HELD_SHARE, HELD_PASSES = 6, 0.3, 24
 BOLDER = 0.8
 """Added to the logits where a verifier has had few complete images, as it then doubts too much in new ones."""
-SECONDS = 100
-"""By then training has ended, which leaves time to fit the classes and to save."""
+SECONDS, SLOWEST_SHARE = 100, 0.75
+"""By then training has ended, which leaves time to fit the classes and to save. A slow machine ends it sooner."""
 FULL_PASSES, LEAST_EFFORT, STEPS_POWER = 550, 0.2, 1.7
 """A machine with time for fewer passes of the backbone draws fewer views in proportion, and takes fewer steps still."""
 
@@ -49,14 +49,13 @@ FULL_PASSES, LEAST_EFFORT, STEPS_POWER = 550, 0.2, 1.7
 class _Pace(TrainerCallback):
     """Reports each step, and hurries the schedule where it would pass the deadline."""
 
-    def __init__(self, deadline: float, on_step: Callable[[float], None]) -> None:
-        self.start, self.deadline, self.on_step = time.monotonic(), deadline, on_step
+    def __init__(self, seconds: float, least_steps: int, on_step: Callable[[float], None]) -> None:
+        self.start, self.seconds, self.least_steps = time.monotonic(), max(seconds, 1e-3), least_steps
+        self.on_step = on_step
 
     def on_step_end(self, args: Any, state: Any, control: Any, optimizer: Any, **_: Any) -> None:
         done = state.global_step / state.max_steps
-        late = min(
-            (time.monotonic() - self.start) / max(self.deadline - self.start, 1e-3), state.global_step / LEAST_STEPS
-        )
+        late = min((time.monotonic() - self.start) / self.seconds, state.global_step / self.least_steps)
         if late > done and state.global_step > args.warmup_steps:
             for group in optimizer.param_groups:
                 group["lr"] = min(group["lr"], group["initial_lr"] * max(1 - late, 0))
@@ -164,10 +163,11 @@ class Adaptation:
         trainer = trainer_for(
             recipe, self.model, self.processor, survey, Processes(), on_view=lambda: looking(next(drawn) / views)
         )
+        deadline = self.began + SECONDS * (SLOWEST_SHARE + (1 - SLOWEST_SHARE) * effort)
         # A first part leaves time for measuring, and for the second.
-        left = (self.began + SECONDS - time.monotonic()) * (1 if self.steps or share == 1 else 0.8 * share)
+        left = (deadline - time.monotonic()) * (1 if self.steps or share == 1 else 0.8 * share)
         trainer.remove_callback(PrinterCallback)
-        trainer.add_callback(_Pace(time.monotonic() + left, self._stage("Training", middle, span[1])))
+        trainer.add_callback(_Pace(left, round(LEAST_STEPS * share), self._stage("Training", middle, span[1])))
         trainer.train()
         self.steps += trainer.state.global_step
         self.progress("Fitting the classes", span[1])
