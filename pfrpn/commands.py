@@ -241,7 +241,7 @@ def export(arguments: Namespace) -> int:
             return 0
         names = OUTPUTS if model.config.detail else OUTPUTS[:-1]
         usual = None if processor.in_whole_cells else processor.resized_size((1067, 800))
-        export_onnx(Inference(model), draft, tuple(arguments.size) if arguments.size else usual, names)
+        export_onnx(Inference(model), draft, tuple(arguments.size) if arguments.size else usual, output_names=names)
     return 0
 
 

@@ -67,11 +67,15 @@ def _require(package: str) -> None:
 
 
 def exported(
-    network: nn.Module, examples: tuple[Tensor, ...], free_axes: Sequence[Sequence[int]], **options: Any
+    network: nn.Module,
+    examples: tuple[Tensor, ...],
+    free_axes: Sequence[Sequence[int]],
+    optimize: bool = False,
+    **options: Any,
 ) -> Any:
     """A float32 ONNX program. Each input's `free_axes` may have any length.
 
-    The exporter's rewriting takes minutes on a whole model, and a runtime does the like as it loads the file.
+    `optimize` is the exporter's rewriting. It takes minutes on a whole model, and a runtime does the like as it loads.
     """
     _require("onnxscript")
     from onnxscript import optimizer
@@ -83,11 +87,11 @@ def exported(
     with torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings(action="ignore"):
         network = copy.deepcopy(network).float().cpu().eval()
         free = shapes.dynamic_shapes(network, examples)
-        # Rounding to 8 bits needs a backbone's weights as the rewriting leaves them.
-        options |= {"dynamic_shapes": free, "optimize": isinstance(network, _Backbone)}
+        options |= {"dynamic_shapes": free, "optimize": optimize}
         program: Any = torch.onnx.export(network, examples, verbose=False, **options)
-    optimizer.fold_constants(program.model, onnx_shape_inference=True)
-    optimizer.remove_unused_nodes(program.model)
+    if not optimize:
+        optimizer.fold_constants(program.model, onnx_shape_inference=True)
+        optimizer.remove_unused_nodes(program.model)
     return program
 
 
@@ -96,10 +100,10 @@ def example_pixels(size_hw: Sequence[int] | None) -> tuple[Tensor, tuple[int, ..
     return torch.zeros(1, 3, *size_hw or (432, 592)), () if size_hw else (2, 3)
 
 
-def export_onnx(network: nn.Module, path: Path, size_hw: tuple[int, ...] | None, names: Sequence[str] = ()) -> None:
+def export_onnx(network: nn.Module, path: Path, size_hw: tuple[int, ...] | None, **options: Any) -> None:
     """Write one file that takes `pixel_values`."""
     example, free_axes = example_pixels(size_hw)
-    program = exported(network, (example,), [free_axes], input_names=["pixel_values"], output_names=names or None)
+    program = exported(network, (example,), [free_axes], input_names=["pixel_values"], **options)
     program.save(path, external_data=False)
 
 
@@ -158,7 +162,8 @@ def load_backbone(
         with FileLock(f"{path}.lock"):
             if not path.exists():
                 with atomic(path) as draft:
-                    export_onnx(_Backbone(model), draft, size_hw)
+                    # Rounding to 8 bits needs the weights as the rewriting leaves them.
+                    export_onnx(_Backbone(model), draft, size_hw, optimize=True)
         if model.dtype_was_given and model.dtype == torch.float32:
             return ENGINES[name](path, "float32")
         rounds = may_round and model.chooses_precision and suits(model.backbone)
