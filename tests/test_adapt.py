@@ -218,13 +218,21 @@ def test_passes_cover_any_image_and_leave_no_size_unanswered():
         assert ((points >= passes[1:, :2]) & (points <= passes[1:, 2:4])).all(2).any(1).all()
 
 
-@pytest.mark.parametrize(("pass_seconds", "views", "steps"), [(0.05, 70, 170), (0.45, 28, 36), (9, 14, 11)])
-def test_the_work_follows_the_machines_speed(pass_seconds, views, steps, monkeypatch):
+@pytest.mark.parametrize(("pass_seconds", "views"), [(0.05, 70), (0.45, 28), (9, 21)])
+def test_the_views_follow_the_machines_speed(pass_seconds, views, monkeypatch):
     def planned(recipe, *_, **__):
-        assert (recipe.train[0].cached_views, recipe.training["max_steps"]) == (views, steps)
+        assert (recipe.train[0].cached_views, recipe.training["max_steps"]) == (views, 170)
         raise InterruptedError
 
     monkeypatch.setattr(adaptation.timeit, "repeat", lambda *_, **__: [pass_seconds] * 3)
     monkeypatch.setattr(adaptation, "trainer_for", planned)
     with pytest.raises(InterruptedError):
         adapt(labelled=list(map(arrows, range(5))), device="cpu")
+
+
+def test_with_no_time_left_the_fewest_steps_still_give_a_detector(monkeypatch):
+    briefly(monkeypatch, steps=170)
+    monkeypatch.setattr(adaptation, "SECONDS", 0)
+    model = adapt(labelled=[arrows(0), arrows(1)], device="cpu").model
+    assert model.config.training_summary["settings"]["steps"] == adaptation.LEAST_STEPS
+    assert_each_once(DetectorPipeline(model)(arrows(99)["image"]), torch.tensor(arrows(99)["boxes"]).float())

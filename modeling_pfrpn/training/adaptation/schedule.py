@@ -40,10 +40,12 @@ UNRECORDED = {"save_strategy": "no", "logging_strategy": "no", "report_to": "non
 LEAST_TO_HOLD_OUT, HELD_SHARE, HELD_PASSES = 6, 0.3, 24
 BOLDER = 0.8
 """Added to the logits where a verifier has had few complete images, as it then doubts too much in new ones."""
-SECONDS, SLOWEST_SHARE = 100, 0.75
+SECONDS, SLOWEST_SHARE = 100, 0.82
 """By then training has ended, which leaves time to fit the classes and to save. A slow machine ends it sooner."""
-FULL_PASSES, LEAST_EFFORT, STEPS_POWER = 550, 0.2, 1.7
-"""A machine with time for fewer passes of the backbone draws fewer views in proportion, and takes fewer steps still."""
+FULL_PASSES, LEAST_EFFORT = 550, 0.3
+"""A machine with time for fewer passes of the backbone draws fewer views in proportion."""
+HURRIED = 0.5
+"""Added to the logits, times the share of the steps that there was no time for: scores rise as the head learns."""
 
 
 class _Pace(TrainerCallback):
@@ -111,23 +113,24 @@ class Adaptation:
         complete = [record for record in labels.records if record.complete]
         partial = [record for record in labels.records if not record.complete]
         survey = Survey.of([ListedSource("the labels", listed=labels)], self.model, self.processor)
-        effort = _effort(self.model.to(self.device).eval(), survey.view_hw)
-        held = _held_out(complete, partial, _affordable(survey, labels, effort))
+        self.effort = _effort(self.model.to(self.device).eval(), survey.view_hw)
+        held = _held_out(complete, partial, _affordable(survey, labels, self.effort))
         fitted = [record for record in complete if not any(record is other for other in held)]
         completing = self._stage("Completing the examples", 0, 0.15)
-        others = completed(partial, unlabelled, fitted, self._few_shot, completing, effort)
+        others = completed(partial, unlabelled, fitted, self._few_shot, completing, self.effort)
 
-        each, rest = (effort * views for views in _view_counts(len(complete), len(others)))
+        each, rest = (self.effort * views for views in _view_counts(len(complete), len(others)))
         sources = _source("complete", fitted, each * len(fitted)) + _source("partial", others, rest)
-        trainer = self._train(sources, survey, effort, 1 - LAST_SHARE * bool(held), (0.15, 0.65 if held else 0.9))
+        trainer = self._train(sources, survey, 1 - LAST_SHARE * bool(held), (0.15, 0.65 if held else 0.9))
         collection = collected(trainer)
         detector = with_classes(self.model, survey, collection.specimens)
+        detector.classifier.shift += HURRIED * (1 - self.steps / trainer.args.max_steps)
         quality = calibrate(detector, held)
         if held:
             shift, (late,) = detector.classifier.shift, _source("held out", held, each * len(held))
             del detector
             late.weight *= 3
-            trainer = self._train([*sources, late], survey, effort, LAST_SHARE, (0.75, 0.93))
+            trainer = self._train([*sources, late], survey, LAST_SHARE, (0.75, 0.93))
             collection.add_views(trainer, slice(-1, None))
             detector = with_classes(self.model, survey, collection.specimens)
             detector.classifier.shift.copy_(shift)
@@ -149,12 +152,9 @@ class Adaptation:
         self.progress(text, start)
         return lambda share: self.progress(text, start + (end - start) * min(share, 1))
 
-    def _train(
-        self, sources: list[TrainingSource], survey: Survey, effort: float, share: float, span: tuple[float, float]
-    ) -> Any:
+    def _train(self, sources: list[TrainingSource], survey: Survey, share: float, span: tuple[float, float]) -> Any:
         """That share of the steps. `span` is their part of the progress bar."""
-        steps = round(STEPS * effort**STEPS_POWER * share)
-        settings = {"max_steps": steps, "learning_rate": LEARNING_RATE * min(2 * share, 1)}
+        settings = {"max_steps": round(STEPS * share), "learning_rate": LEARNING_RATE * min(2 * share, 1)}
         where = {"output_dir": str(self.scratch / "run"), "use_cpu": self.device.type == "cpu", "bf16": self.bfloat16}
         recipe = Recipe(sources, self.start, classes=True, rates={r"^backbone\.": 0, ".": 1}, muon=True)
         recipe = replace(recipe, cache_dir=str(self.scratch), training=SETTINGS | UNRECORDED | settings | where)
@@ -163,7 +163,7 @@ class Adaptation:
         trainer = trainer_for(
             recipe, self.model, self.processor, survey, Processes(), on_view=lambda: looking(next(drawn) / views)
         )
-        deadline = self.began + SECONDS * (SLOWEST_SHARE + (1 - SLOWEST_SHARE) * effort)
+        deadline = self.began + SECONDS * (SLOWEST_SHARE + (1 - SLOWEST_SHARE) * self.effort)
         # A first part leaves time for measuring, and for the second.
         left = (deadline - time.monotonic()) * (1 if self.steps or share == 1 else 0.8 * share)
         trainer.remove_callback(PrinterCallback)
