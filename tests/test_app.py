@@ -241,3 +241,28 @@ def test_suggestions_are_the_librarys_under_the_commands_options(folder, options
     )
     project.use_detector(dict.fromkeys(model.config.classes, coin))
     assert_suggests(DetectorPipeline(model, device="cpu", **options)(COINS, threshold=LOWEST_SCORE))
+
+
+def test_a_small_example_gives_a_draft_before_the_pass_on_its_close_up(folder, monkeypatch):
+    few_shot, project = pipeline("few-shot-object-detection", device="cpu"), Project(folder)
+    few_shot.keep_features(8)
+    suggestions, coin, passes, drafts = (
+        Suggestions(project, few_shot, lambda _: None),
+        project.add_class("a", "coin"),
+        [],
+        [],
+    )
+    one_pass = few_shot.proposer.one_pass
+    monkeypatch.setattr(few_shot.proposer, "one_pass", lambda *given: passes.append(1) or one_pass(*given))
+    revision = project.labels.images["coins.jpg"].revision
+    project.edit("a", "coins.jpg", revision, [Box((132, 28, 179, 74), coin)], (), False)
+
+    def note():
+        assert suggestions.has_draft("coins.jpg") and suggestions.is_due("coins.jpg")
+        drafts.append((len(passes), len(suggestions.shown("coins.jpg", project.labels)[0])))
+
+    suggestions.update("coins.jpg", note)
+    assert drafts == [(1, 23)] and len(passes) == 2
+    assert not suggestions.has_draft("coins.jpg") and not suggestions.is_due("coins.jpg")
+    suggestions.update("coffee.jpg", note)
+    assert len(drafts) == 1

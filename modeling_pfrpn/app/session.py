@@ -122,6 +122,7 @@ class Session:
             "size": size_wh,
             "complete": bool(image.complete),
             "fresh": not self.suggestions.is_due(name),
+            "draft": self.suggestions.has_draft(name),
             "suggestions": [
                 {"box": list(one["box"].values()), "class_id": one["label"], "score": one["score"]} for one in suggested
             ],
@@ -140,7 +141,7 @@ class Session:
 
         for name, wants_proposals in ((tab.name, tab.wants_proposals or key is None) for tab in tabs):
             if suggestions.is_due(name):
-                work, text = partial(suggestions.update, name), "Finding objects in this image"
+                work, text = partial(suggestions.update, name, self.changed), "Finding objects in this image"
                 return task(OPEN_IMAGE, work, lambda: suggestions.key != key or is_closed(name), text=text)  # noqa: B023
             if wants_proposals and name not in suggestions.proposals:
                 work, text = partial(suggestions.propose, name), "Proposing boxes"

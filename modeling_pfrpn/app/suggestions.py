@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from cachetools import LRUCache
@@ -21,6 +21,7 @@ from ..model.modeling_pfrpn import PFRPNForObjectDetection
 EXAMPLE_IMAGES = 16
 """Suggestions learn from so many of the last edited images, so that an edit stays quick. A detector learns from all."""
 LOWEST_PROPOSAL = 0.4
+DRAFT = "draft"
 
 
 @dataclass
@@ -45,6 +46,7 @@ class Suggestions:
         self._keyed: tuple[Labels | None, Hashable] = None, None
         self._example = lru_cache(4 * EXAMPLE_IMAGES)(self._read_example)
         self._model = lru_cache(1)(self._load)
+        self._learnt: Hashable = None
 
     @property
     def kind(self) -> str:
@@ -80,20 +82,33 @@ class Suggestions:
             )
             ids = self.project.labels.detector
             return lambda image: [one | {"label": ids[one["label"]]} for one in detector(image, threshold=LOWEST_SCORE)]
-        support = few_shot.encode_support(SupportSet.join([self._example(*example) for example in key]))
-        return lambda image: [
-            one | {"label": int(one["label"])} for one in few_shot(image, support=support, threshold=LOWEST_SCORE)
-        ]
+        return partial(self._from_examples, few_shot.encode_support(self._support(key)))
+
+    def _support(self, key: Any) -> SupportSet:
+        return SupportSet.join([self._example(*example) for example in key])
+
+    def _from_examples(self, support: SupportSet, image: Any) -> list[Result]:
+        found = self.few_shot(image, support=support, threshold=LOWEST_SCORE)
+        return [one | {"label": int(one["label"])} for one in found]
 
     def is_due(self, name: str) -> bool:
         key, found = self.key, self._found.get(name)
         fresh = found is not None and (found.key is key or found.key == key)
         return key is not None and not fresh and not self.project.labels.images[name].complete
 
-    def update(self, name: str) -> None:
+    def has_draft(self, name: str) -> bool:
+        return name in self._found and self._found[name].key == (DRAFT, self.key)
+
+    def update(self, name: str, on_draft: Callable[[], None] | None = None) -> None:
+        """With `on_draft`, quicker suggestions come first where new examples are slow to learn, and it is told."""
         key = self.key
         try:
+            is_new = isinstance(key, tuple) and key != self._learnt
+            if on_draft and is_new and (draft := self.few_shot.draft_of(self._support(key))):
+                self._found[name] = Found((DRAFT, key), self._from_examples(draft, self.project.path(name)))
+                on_draft()
             self._found[name] = Found(key, self._model(key)(self.project.path(name)))
+            self._learnt = key
         except Exception:
             # An image that fails is not tried again and again.
             self._found[name] = Found(key, [])

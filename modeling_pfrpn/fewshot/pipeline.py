@@ -17,6 +17,7 @@ from ..proposal.presets import looks_of
 from .examples import read_support
 from .learned.finder import LearnedFinder
 from .learned.kept import Kept
+from .learned.search import is_worth_a_draft
 from .method import Method, for_bare_examples, load_method
 from .networks import Networks
 from .prototypes.finder import PrototypeFinder
@@ -129,6 +130,14 @@ class FewShotPipeline(ImagePipeline):
         if support.classes:
             self._prepared(support)
         return support
+
+    def draft_of(self, support: SupportSet) -> SupportSet | None:
+        """A copy that is ready sooner but finds large objects less well, for showing first. None if none is sooner."""
+        if not isinstance(self._finder, LearnedFinder) or support.bare or not is_worth_a_draft(support.images):
+            return None
+        with self.device_placement(), torch.inference_mode():
+            tensors = self._finder.encode(support, draft=True)
+        return replace(support, encoded=Encoded(self._finder.settings | self.networks.identity, tensors))
 
     def _prepared(self, support: SupportSet) -> tuple[Finder, Any]:
         """The finder for a set, and its matcher. A set that other networks or settings encoded is encoded again."""

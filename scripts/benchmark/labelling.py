@@ -41,9 +41,9 @@ class Client:
         with urllib.request.urlopen(request) as answer:
             return answer.read() if path == "image" else json.load(answer)
 
-    def suggested(self, name: str) -> Any:
+    def suggested(self, name: str, or_draft: bool = False) -> Any:
         state = self("state", image=name)
-        while not state["image"]["fresh"]:
+        while not (state["image"]["fresh"] or (or_draft and state["image"]["draft"])):
             state = self("state", image=name, after=state["version"])
         return state["image"]
 
@@ -95,9 +95,9 @@ def label_to_the_end(client: Client, records: dict[str, Record]) -> None:
         boxes, rejected = corrected(image["suggestions"], truth, edits)
         start = time.perf_counter()
         client.save(image, boxes[:1], [], False)
-        image = client.suggested(name)
+        client.suggested(name, or_draft=True)
         waits.append(time.perf_counter() - start)
-        client.save(image, boxes, rejected, True)
+        client.save(client.suggested(name), boxes, rejected, True)
     print(f"{edits.total()} edits ({dict(edits)}) for {sum(len(one.boxes) for one in records.values())} boxes")
     for title, part in {"first five": waits[:5], "sixth to tenth": waits[5:10], "rest": waits[10:]}.items():
         print(f"Seconds from an edit to new suggestions, {title}: median {median(part):.2f}, most {max(part):.2f}")

@@ -42,9 +42,9 @@ class LearnedFinder:
         side = self.networks.proposer.needed_side(tile_size=tile_size)
         return side and max(side, PASS_SIDE)
 
-    def encode(self, support: SupportSet) -> dict[str, Tensor]:
+    def encode(self, support: SupportSet, draft: bool = False) -> dict[str, Tensor]:
         with fast_kernels(torch.zeros(0)):
-            return flattened(Matcher.fit(self.viewer, support.images, support.classes))
+            return flattened(Matcher.fit(self.viewer, support.images, support.classes, draft))
 
     def matcher(self, support: SupportSet, tensors: dict[str, Tensor]) -> Matcher:
         return rebuilt(Matcher, tensors)

@@ -44,6 +44,21 @@ SAME_OBJECT = (0.25, 0.5)
 FAINT, FAINT_BOXES = 0.05, 300
 
 
+def _measured(images: Sequence[ExampleImage]) -> tuple[dict[str, Tensor], float, list[float]]:
+    """Each class's sizes, the images' usual side, and the zooms that they ask for."""
+    by_class, side = class_sizes(images), median(mean_side(image.original_wh) for image in images)
+    each = torch.cat(
+        [lengths(image.boxes[image.wanted] * torch.tensor(image.size_wh * 2), image.size_wh) for image in images]
+    )
+    return by_class, side, zooms_for(by_class, float(each.max()), side)
+
+
+def is_worth_a_draft(images: Sequence[ExampleImage]) -> bool:
+    """Whether close-ups, at a pass each, would be most of the wait for an image that has been seen before."""
+    by_class, _, zooms = _measured(images)
+    return zooms == [1] and needs_close_ups(by_class)
+
+
 @dataclass
 class Matcher:
     """All that is fitted to a support set. `sizes` has each class's usual size, and `image_side` the images'."""
@@ -55,18 +70,15 @@ class Matcher:
     image_side: Tensor
 
     @classmethod
-    def fit(cls, viewer: Viewer, images: Sequence[ExampleImage], names: list[str]) -> Matcher:
-        by_class, side = class_sizes(images), median(mean_side(image.original_wh) for image in images)
-        each = torch.cat(
-            [lengths(image.boxes[image.wanted] * torch.tensor(image.size_wh * 2), image.size_wh) for image in images]
-        )
-        zooms, close_up = zooms_for(by_class, float(each.max()), side), None
+    def fit(cls, viewer: Viewer, images: Sequence[ExampleImage], names: list[str], draft: bool = False) -> Matcher:
+        """A `draft` has no close-ups."""
+        (by_class, side, zooms), close_up = _measured(images), None
         zooms = viewer.kept.steady(zooms) if viewer.kept else zooms
         levels = [
             Level.fit(viewer, [part for image in images for part in example_windows(image, zoom)], names, zoom)
             for zoom in zooms
         ]
-        if zooms[0] == 1 and needs_close_ups(by_class):
+        if zooms[0] == 1 and needs_close_ups(by_class) and not draft:
             close_up = Level.fit(viewer, [part for image in images for part in close_ups(image)], names, 1.0)
         usual = torch.stack([by_class[name].quantile(0.5) for name in names])
         return cls([level for level in levels if level], close_up, usual, torch.tensor(side))
