@@ -45,7 +45,7 @@ SECONDS, SLOWEST_SHARE = 100, 0.82
 FULL_PASSES, LEAST_EFFORT = 550, 0.3
 """A machine with time for fewer passes of the backbone draws fewer views in proportion."""
 HURRIED = 0.5
-"""Added to the logits, times the share of the steps that there was no time for: scores rise as the head learns."""
+"""Added to the logits before they are measured, times the share of the steps that there was no time for."""
 
 
 class _Pace(TrainerCallback):
@@ -124,7 +124,7 @@ class Adaptation:
         trainer = self._train(sources, survey, 1 - LAST_SHARE * bool(held), (0.15, 0.65 if held else 0.9))
         collection = collected(trainer)
         detector = with_classes(self.model, survey, collection.specimens)
-        detector.classifier.shift += HURRIED * (1 - self.steps / trainer.args.max_steps)
+        detector.classifier.shift += HURRIED * bool(held) * (1 - self.steps / trainer.args.max_steps)
         quality = calibrate(detector, held)
         if held:
             shift, (late,) = detector.classifier.shift, _source("held out", held, each * len(held))
